@@ -7,32 +7,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
 from hotloop.adaptive.contest import Contest, is_repeatable, size_class
-from hotloop.adaptive.sites import Options, Site
+from hotloop.adaptive.sites import Options
 from hotloop.backends.cpu import entry
-from hotloop.dispatch.function import Function, Stats, decorate
+from hotloop.dispatch.function import Function
+from hotloop.dispatch.homes import home_of
 from hotloop.frontend.trace import Trace
 
 _MOST_CONTESTS = 256
-_DLPACK_CUDA = 2
-
-
-def home_of(args: Sequence[Any]) -> str | None:
-    """The back end on whose device an argument lives."""
-    for arg in args:
-        cls = type(arg)
-        if cls.__module__.startswith("hotloop.backends.webgpu"):
-            return "webgpu"
-        foreign = cls is not np.ndarray and hasattr(cls, "__dlpack_device__")
-        if foreign and arg.__dlpack_device__()[0] == _DLPACK_CUDA:
-            return "cuda"
-    return None
 
 
 def _timed(
@@ -62,18 +47,11 @@ class _AutoFunction(Function):
     def __init__(
         self, wrapped: Callable[..., Any], function: FunctionType, options: Options
     ) -> None:
-        self._twins: dict[str, Any] = {}
         self._contests: dict[Hashable, Contest] = {}
         self._trace: Trace | None = None  # the latest for the CPU, even if its code has gone
         self._seen = 0  # calls, at the last one that came here
         self._watching = False
         super().__init__(wrapped, function, options)
-
-    def _twin(self, device: str) -> Any:
-        if device not in self._twins:
-            twin = decorate(self._function, replace(self._options, device=device))
-            self._twins.setdefault(device, twin)
-        return self._twins[device]
 
     def sample_after(self, calls: int) -> None:
         super().sample_after(0 if self._watching else calls)
@@ -105,14 +83,6 @@ class _AutoFunction(Function):
                 contests = list(self._contests.values())
                 self._watching = any(each.on_trial or each.winner for each in contests)
                 self._fields.countdown = 0
-
-    def _sites(self) -> list[Site]:
-        return [self._site, *(twin._site for twin in list(self._twins.values()))]
-
-    def stats(self) -> Stats:
-        every = [super().stats(), *(twin.stats() for twin in list(self._twins.values()))]
-        totals = {name: sum(getattr(each, name) for each in every) for name in vars(every[0])}
-        return Stats(**totals)
 
 
 AutoFunction = entry.with_fields(_AutoFunction, b"hotloop.AutoFunction")

@@ -12,7 +12,7 @@ import operator
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from traceback import walk_stack
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 _BRIEF_SECONDS = 1e-3  # beside a longer call, watching it costs nothing
 _IDLE_CALLS = 128  # that are still watched while nothing can be done for them
+# While none of these is imported, no array is on a GPU.
+_GPU_LIBRARIES = "cupy", "torch", "hotloop.backends.webgpu.arrays"
 _DEEPEST = 12  # nested calls, beyond which Python's stack is spared the runtime's frames
 
 
@@ -48,6 +50,11 @@ class Stats:
 def _driver() -> Any:
     """The module that follows a call in and out of native code. It needs the whole front end."""
     return importlib.import_module("hotloop.dispatch.driver")
+
+
+@functools.cache
+def _homes() -> Any:
+    return importlib.import_module("hotloop.dispatch.homes")
 
 
 class Function(entry.Callable):
@@ -71,6 +78,8 @@ class Function(entry.Callable):
         # Without a cache this is the cheapest wrapper that counts calls.
         self._plain = functools.lru_cache(maxsize=0)(function)
         self._depth = 0  # calls that are now in Python, on any thread
+        self._twins: dict[str, Any] = {}  # the same function on GPUs
+        self._follows_arrays = options.device == "cpu" and not options.unasked
         self._sampler = sampling.Sampler(self._runtime, self)
         self._attach()
 
@@ -148,7 +157,9 @@ class Function(entry.Callable):
             for region in site.all_regions()
             for variant in region.variants
         }
-        return Stats(calls, self._fields.native_calls, self.compilations, len(variants))
+        own = calls, self._fields.native_calls, self.compilations, len(variants)
+        others = (astuple(twin.stats()) for twin in list(self._twins.values()))
+        return Stats(*map(sum, zip(own, *others, strict=True)))
 
     def explain(self, *, ir: bool = False, code: bool = False) -> str:
         """The source, with where each line runs and why, and what is known of each variant.
@@ -158,19 +169,35 @@ class Function(entry.Callable):
         return hooks.explain(self._sites(), ir, code)
 
     def _sites(self) -> list[Site]:
-        return [self._site]
+        return [self._site, *(twin._site for twin in list(self._twins.values()))]
+
+    def _twin(self, device: str) -> Any:
+        if device not in self._twins:
+            twin = decorate(self._function, replace(self._options, device=device))
+            self._twins.setdefault(device, twin)
+        return self._twins[device]
+
+    def _home(self, values: tuple[Any, ...]) -> str | None:
+        """The GPU that a call goes to because its arrays are there."""
+        if not self._follows_arrays or sys.modules.keys().isdisjoint(_GPU_LIBRARIES):
+            return None
+        home: str | None = _homes().home_of_call(self._function, values)
+        return home
 
     def compile(self, *examples: Any) -> Jitted:
         """Compile for arguments like these, now, and return that one artifact."""
         from hotloop.dispatch.jitted import jitted_from
 
-        return jitted_from(self, self._options, examples)
+        device = self._home(examples) or self._options.device
+        return jitted_from(self, replace(self._options, device=device), examples)
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         site, fields, function = self._site, self._fields, self._function
         if function.__code__ is not site.source.code:
             self._attach()
             return self._call(*args, **kwargs)
+        if device := self._home((*args, *kwargs.values()) if kwargs else args):
+            return self._twin(device)(*args, **kwargs)
         fields.calls += 1
         if (dask := sys.modules.get("dask.array.core")) and _has_dask_array(dask, args, kwargs):
             return hooks.call_lazily(self, args, kwargs)

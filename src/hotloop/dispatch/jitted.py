@@ -12,7 +12,8 @@ import numpy as np
 from hotloop.adaptive.forking import ForkLock
 from hotloop.adaptive.live import runtime
 from hotloop.adaptive.sites import Options
-from hotloop.dispatch.auto import AutoProgram, home_of
+from hotloop.dispatch.auto import AutoProgram
+from hotloop.dispatch.homes import home_of
 from hotloop.dispatch.program import IN_PYTHON, MISS, Program, with_copies
 from hotloop.dispatch.signature import (
     InputError,

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from hotloop.adaptive.live import runtime
+from hotloop.dispatch.homes import WEBGPU_ARRAYS
 from hotloop.frontend import calls
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import Static, Symbolic, number_type
@@ -120,6 +122,9 @@ class ArraySpec:
     order: str
 
     def stand_in(self) -> Any:
+        if self.cls.__module__ == WEBGPU_ARRAYS:  # Only their device makes them.
+            backend: Any = runtime().state.backend("webgpu")
+            return backend.device.asarray(replace(self, cls=np.ndarray).stand_in())
         return self.cls(self.shape, self.dtype, order=self.order)
 
 

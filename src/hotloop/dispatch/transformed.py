@@ -20,8 +20,8 @@ import numpy as np
 
 from hotloop.adaptive.sites import Options
 from hotloop.backends import environment
-from hotloop.dispatch.auto import home_of
 from hotloop.dispatch.function import decorate
+from hotloop.dispatch.homes import home_of
 from hotloop.dispatch.travel import Made, parcelled
 from hotloop.frontend import calls
 from hotloop.frontend.coerce import items_of, mapping_of
@@ -213,6 +213,7 @@ class _Shared:
     def renew(self) -> None:
         """Variants belong to a code object, so this makes a copy of the forwarder's."""
         self.forward = decorate(FunctionType(_forward.__code__.replace(), globals()), self.options)
+        self.forward._follows_arrays = False  # `__call__` does, since it also has to recover there.
 
 
 def _shared_by(function: Any, device: str = "") -> _Shared:

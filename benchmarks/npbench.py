@@ -49,6 +49,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--together", type=int, default=1, help="processes that compile at the same time (1)")
     add("--skip-ports", nargs="+", default=[], metavar="PORT", help="such as numba_o")
     add("--dace-python", metavar="PYTHON", help="the interpreter that has DaCe")
+    add("--builds", type=Path, metavar="FOLDER", help="keep Numba's and DaCe's code for later runs")
     add("--json", type=Path, metavar="FILE", help="write every figure to this file")
     add("--plot", type=Path, metavar="FILE", help="draw the speed-ups in this PNG, SVG or PDF file")
     arguments = parser.parse_args(argv)
@@ -93,8 +94,9 @@ def choose_frameworks(arguments: argparse.Namespace, parser: argparse.ArgumentPa
 def best_results(kernel: Kernel, arguments: argparse.Namespace) -> dict[str, Result]:
     """Run every port. Gives each framework's fastest right one, or else its first failure."""
     common = str(kernel.checkout), kernel.name, arguments.preset, arguments.device
+    kept = arguments.builds and arguments.builds.resolve() / kernel.name
     jobs = [
-        Job(*common, framework, port, arguments.budget)
+        Job(*common, framework, port, arguments.budget, kept and str(kept / port))
         for framework in arguments.frameworks
         for port in FRAMEWORKS[framework].ports
         if kernel.path(port).exists() and port not in arguments.skip_ports

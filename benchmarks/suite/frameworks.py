@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -64,8 +65,15 @@ def with_numba(kernel: Kernel, port: str, preset: str, device: str) -> Implement
     module = kernel.load(port)
     for name, function in inspect.getmembers(module, inspect.isfunction):
         if function.__module__ == module.__name__:
-            setattr(module, name, numba.njit(function))
+            setattr(module, name, numba.njit(function, cache=True))
     return Implementation(getattr(module, kernel.function_name), Memory())
+
+
+def numba_port(kernel: Kernel, port: str, preset: str, device: str) -> Implementation:
+    source = plain(kernel, port, preset, device)
+    if hasattr(source.function, "enable_caching"):
+        source.function.enable_caching()
+    return source
 
 
 def with_jax(kernel: Kernel, port: str, preset: str, device: str) -> Implementation:
@@ -84,10 +92,14 @@ def with_jax(kernel: Kernel, port: str, preset: str, device: str) -> Implementat
 def with_dace(kernel: Kernel, port: str, preset: str, device: str) -> Implementation:
     """Compile with DaCe's automatic optimiser. The program takes its sizes as named symbols."""
     import dace
+    from dace.sdfg.utils import load_precompiled_sdfg
     from dace.transformation.auto.auto_optimize import auto_optimize
 
-    graph = getattr(kernel.load(port), kernel.function_name).to_sdfg(simplify=True)
-    compiled = auto_optimize(graph, dace.DeviceType.CPU).compile()
+    if built := next(Path(dace.Config.get("default_build_folder")).glob("*/build/libnpbench*.so"), None):
+        compiled = load_precompiled_sdfg(str(built.parents[1]))
+    else:
+        graph = getattr(kernel.load(port), kernel.function_name).to_sdfg(simplify=True)
+        compiled = auto_optimize(graph, dace.DeviceType.CPU).compile()
     names, sizes = kernel.info["input_args"], kernel.parameters(preset)
     return Implementation(lambda *values: compiled(**sizes | dict(zip(names, values))), Memory())
 
@@ -121,7 +133,7 @@ FRAMEWORKS = {
     ),
     "fastmath": Framework("fastmath", "hotloop", CPU, NUMPY, with_hotloop(fastmath=True), "port"),
     "numba": Framework("Numba", "numba", CPU, NUMPY, with_numba, "port"),
-    "numba-port": Framework("Numba port", "numba", CPU, NUMBA_PORTS, plain, "port"),
+    "numba-port": Framework("Numba port", "numba", CPU, NUMBA_PORTS, numba_port, "port"),
     "cupy": Framework("CuPy port", "cupy", CUDA, ("cupy",), plain, "port"),
     "jax": Framework("JAX port", "jax", CPU + CUDA, ("jax", "jax_lib"), with_jax, "pure port"),
     "dace": Framework("DaCe port", "dace", CPU, ("dace",), with_dace, "port"),

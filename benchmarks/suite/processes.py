@@ -23,6 +23,8 @@ def started(job: Job, python: str | None) -> Iterator[tuple[subprocess.Popen, Pa
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, search_path)),
             "HOTLOOP_CACHE_DIR": str(folder / "cache"),
+            "NUMBA_CACHE_DIR": job.builds or str(folder / "builds"),
+            "DACE_default_build_folder": job.builds or str(folder / "builds"),
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
         command = [python or sys.executable, "-m", "suite.worker", json.dumps(vars(job)), "result"]

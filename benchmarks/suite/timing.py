@@ -15,7 +15,8 @@ Sampler = Callable[[], float]
 
 TURNS = 4
 """How many turns each rival gets in one budget, if its calls are short."""
-MIN_SAMPLES = 5
+MIN_SAMPLES, MIN_LONG_SAMPLES = 5, 3
+"""The second holds once the calls have taken twice the budget."""
 MAX_SAMPLES_A_TURN = 50
 CLOSE_RATIO = 1.3
 """Rivals within this factor of the first get more time, because noise could decide the verdict."""
@@ -40,7 +41,7 @@ def medians(
     turn = budget / (TURNS * len(samplers))
     for _ in range(1 + CLOSE_EXTENSIONS):
         deadline = time.perf_counter() + budget
-        while time.perf_counter() < deadline or min(map(len, samples)) < MIN_SAMPLES:
+        while time.perf_counter() < deadline or not _are_enough(samples, budget):
             for sampler, taken in zip(samplers, samples):
                 between_turns()
                 wait_until_quiet()
@@ -49,6 +50,11 @@ def medians(
         if not any(1 / CLOSE_RATIO < other / first < CLOSE_RATIO for other in others):
             break
     return result
+
+
+def _are_enough(samples: list[list[float]], budget: float) -> bool:
+    are_long = sum(map(sum, samples)) > 2 * budget
+    return min(map(len, samples)) >= (MIN_LONG_SAMPLES if are_long else MIN_SAMPLES)
 
 
 def take_turn(sampler: Sampler, seconds: float) -> list[float]:

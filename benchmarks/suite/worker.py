@@ -37,6 +37,8 @@ class Job:
     framework: str
     port: str
     budget: float
+    builds: str | None = None
+    """Where Numba and DaCe keep what they compile, if it is to outlast the job."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ DURATIONS = [0.1, 1.0, 10.0, 60.0]
 # A stencil, a time loop, scalar loops, loops over slices, array code, and a product.
 SAMPLE = ["hdiff", "cavity_flow", "nussinov", "cholesky", "arc_distance", "gemm"]
 TIMEOUT = 300
+SHORT, PAIRS, SIDES = 2, 3, ("numpy", "hotloop")
 
 
 def cold(task, **job):
@@ -42,6 +43,15 @@ def first_calls(arguments):
         print(f"  {framework:8} {statistics.median(extra) * 1e3:9.1f} ms over {len(extra)} kernels")
 
 
+def short_runs(counts, job):
+    """Noise decides a single short run, so these are medians over pairs of processes."""
+    ratios = []
+    for _ in range(PAIRS):
+        plain, own = (cold("totals", framework=f, counts=counts, **job) for f in SIDES)
+        ratios.append([a / b for a, b in zip(plain, own)])
+    return map(statistics.median, zip(*ratios))
+
+
 def total_times(arguments):
     print(f"Speed-up in total time, for runs worth {DURATIONS} s of NumPy; a failure counts 1")
     found = {}
@@ -51,6 +61,8 @@ def total_times(arguments):
         for framework in ["hotloop"] + ([] if name in programs.NO_GAIN else arguments.peers):
             times = cold("totals", framework=framework, counts=counts, **job) or plain
             found[name, framework] = [a / b for a, b in zip(plain, times)]
+            if framework == "hotloop":
+                found[name, framework][:SHORT] = short_runs(counts[:SHORT], job)
             print(
                 f"  {name:22} {framework:8}",
                 *(f"{r:8.2f}" for r in found[name, framework]),

@@ -33,11 +33,13 @@ def ratios() -> dict[int, float]:
     found = {}
     for size in UNSEEN:
         taps, times = rng.random(size), {operation: [], direct: [], by_fft: []}
-        for _ in range(31):
+        for _ in range(12):
             for function, taken in times.items():
-                start = time.perf_counter()
-                function(signal, taps)
-                taken.append(time.perf_counter() - start)
+                # A turn is several calls, as the first finds the caches filled by the last rival.
+                for _ in range(5):
+                    start = time.perf_counter()
+                    function(signal, taps)
+                    taken.append(time.perf_counter() - start)
         own, *others = map(statistics.median, times.values())
         found[size] = own / min(others)
     return found

@@ -95,7 +95,9 @@ def with_dace(kernel: Kernel, port: str, preset: str, device: str) -> Implementa
     from dace.sdfg.utils import load_precompiled_sdfg
     from dace.transformation.auto.auto_optimize import auto_optimize
 
-    if built := next(Path(dace.Config.get("default_build_folder")).glob("*/build/libnpbench*.so"), None):
+    if built := next(
+        Path(dace.Config.get("default_build_folder")).glob("*/build/libnpbench*.so"), None
+    ):
         compiled = load_precompiled_sdfg(str(built.parents[1]))
     else:
         graph = getattr(kernel.load(port), kernel.function_name).to_sdfg(simplify=True)

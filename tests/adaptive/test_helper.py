@@ -262,3 +262,13 @@ def test_a_forked_child_starts_clean_and_leaves_the_parents_process_alone(tmp_pa
         print([future.result(60) for future in futures] == [pid, pid])
         """
     assert run_program(tmp_path, program) == ["True"] * 4
+
+
+def test_callbacks_get_quick_turns_and_the_switch_interval_comes_back(helper):
+    before, seen = sys.getswitchinterval(), []
+    with helper._working:  # The job cannot finish until its callback is there.
+        future = helper.submit(abs, -1, timeout=60)
+        future.add_done_callback(lambda _: seen.append(sys.getswitchinterval()))
+    helper.wait()
+    assert seen[0] < before
+    assert sys.getswitchinterval() == pytest.approx(before)

@@ -186,10 +186,28 @@ def test_the_compiler_is_loaded_only_once_there_is_a_second_call(tmp_path):
     steps = """
         @hotloop.jit
         def f(x):
-            time.sleep(1.3)
+            time.sleep(adaptive.promotion._PROMISING_SECONDS + 0.1)
             return x * 2 + 1
         for _ in range(2):
             f(np.ones(3))
             print(adaptive.runtime().is_warm, end=" ")
     """
     assert run(tmp_path, steps) == ("False True", [])
+
+
+@pytest.mark.parametrize(("enough", "loaded"), [(100, False), (0.001, True)])
+def test_a_long_call_loads_the_compiler_only_if_enough_is_left(tmp_path, enough, loaded):
+    steps = f"""
+        from hotloop.adaptive import promotion
+        promotion._PROMISING_SECONDS, promotion._WORTH_LEFT_SECONDS = 1000, {enough}
+
+        @hotloop.jit
+        def slow(x):
+            for k in range(80):
+                x = x + 1
+                time.sleep(0.01)
+            return x
+
+        print(slow(0), adaptive.runtime().is_warm)
+    """
+    assert run(tmp_path, steps) == (f"80 {loaded}", [])

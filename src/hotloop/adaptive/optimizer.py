@@ -190,7 +190,8 @@ class AdaptiveOptimizer:
         samples = list(variant.profile.samples)
         if variant.on_trial or len(samples) < min(_LEAST_CALLS, config.profiling_window):
             return None
-        if variant.hands_back and variant.calls - variant.settled[1] < _LEAST_CALLS:
+        settled_calls = variant.calls - variant.settled[1]
+        if variant.hands_back and settled_calls < _LEAST_CALLS:
             return None  # The code that follows it is on its way, or has only just come.
         sizes, below = (
             sizes_of(samples[-1].inputs),
@@ -207,21 +208,14 @@ class AdaptiveOptimizer:
         if min(own) > min(other) and now > before * _SLOWER + allowance:
             return f"it is slower than tier {variant.tier - 1}: {now:.3g} s against {before:.3g} s"
         recent = own[-_LEAST_CALLS:]
-        if (
-            variant.hands_back
-            and not wanted
-            and self._has_settled(variant)
-            and min(recent) > before
-        ):
+        # The regions that follow it need calls to be compiled, and then to be timed.
+        is_final = settled_calls >= config.hot_path_threshold + _LEAST_CALLS
+        if variant.hands_back and not wanted and is_final and min(recent) > before:
             return f"it is slower than tier 0: {min(recent):.3g} s at best, against {before:.3g} s"
         exits = sum(sample.exited for sample in samples)
         if exits > config.deoptimization_threshold * len(samples) and now > before * 0.9:
             return f"Python had to finish {exits} of {len(samples)} sampled calls"
         return None
-
-    def _has_settled(self, variant: Variant) -> bool:
-        """Whether the regions that follow it have had the calls to be compiled, and to be timed."""
-        return variant.calls - variant.settled[1] >= self.config.hot_path_threshold + _LEAST_CALLS
 
     def _slide(self, region: Region) -> None:
         """Move on the window over which guard failures are counted."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import math
 import time
 import weakref
 from collections.abc import Hashable, Sequence
@@ -35,11 +36,14 @@ _KEEP_ARGUMENTS_SECONDS = 10.0
 _LONGEST_REST = 1.0  # before the budget is looked at again
 _IMPORT_SECONDS = 0.25  # that the front end and LLVM take to load, once
 # A program that is likely to gain pays that after so long. The later, the less a short one loses.
-_PROMISING_SECONDS, _LONG_CALL_SECONDS = 1.2, 0.25
+_PROMISING_SECONDS, _LONG_CALL_SECONDS = 2.0, 0.25
+_WORTH_LEFT_SECONDS = 1.5  # of a loop, for its code to come in time to repay that
+_PACE_SECONDS = 0.03  # after which a loop's pace is looked at
 _HELPER_SECONDS = 0.6  # that the helper process needs to get ready, on another core
 _NATIVE_SHARE = 0.25  # of the time in whole native calls, which has saved more than that
 _PRELOAD = ("hotloop.backends.cpu.compiler",)
 _BACKWARD = {code for name, code in dis.opmap.items() if "JUMP_BACKWARD" in name}
+_BINARY, _PRODUCT = dis.opmap["BINARY_OP"], 4  # an instruction, and its argument for `@`
 
 
 @dataclass(frozen=True)
@@ -189,8 +193,12 @@ def consider(
     args: Sequence[Any],
     keywords: Sequence[str],
     payer: Listener | None,
+    seconds_left: float | None = math.inf,
 ) -> None:
-    """Promote a hot region in the background, now or when the budget allows."""
+    """Promote a hot region in the background, now or when the budget allows.
+
+    `seconds_left` is what Python needs to finish a loop, or None if a later trip will tell.
+    """
     state, now = runtime.state, time.monotonic()
     if region.pending or region.refusal or not runtime.limits.enable_jit:
         return
@@ -206,8 +214,12 @@ def consider(
         likely = region.site.options.unasked or _is_promising(function.__code__, args)
         region.promising = likely
         since = state.busy_since = min([state.busy_since, now, *region.site.running[:1]])
-        patience = _LONG_CALL_SECONDS if region.position else _PROMISING_SECONDS
+        is_long = region.position and (seconds_left is None or seconds_left > _WORTH_LEFT_SECONDS)
+        patience = _LONG_CALL_SECONDS if is_long else _PROMISING_SECONDS
         due = since + (patience if likely else _IMPORT_SECONDS / _TRACING_SHARE)
+        if seconds_left is None and now < since + _PROMISING_SECONDS:
+            rest(runtime, region, _PACE_SECONDS)
+            return
     if now < due and not (region.site.known and region.attempts < _MANY_VARIANTS):
         postpone(runtime, region, function, args, keywords, payer)
         rest(runtime, region, min(due - now, _LONGEST_REST))
@@ -235,6 +247,7 @@ def _prepare_helper(runtime: Runtime, backend: Backend) -> None:
     state = runtime.state
     state.helper.start(_PRELOAD)
     if (support := backend.support()) and not state.store.path.exists():
+        # The helper process keeps the result, for when `build` asks.
         state.helper.submit(support, timeout=runtime.limits.compilation_timeout)
 
 
@@ -286,8 +299,9 @@ def _is_promising(code: CodeType, args: Sequence[Any]) -> bool:
     """Whether the bytecode suggests a large gain: a loop, or arithmetic with no matrix product."""
     if any(isinstance(arg, str | bytes) for arg in args[:1]):
         return False
-    symbols = [step.argrepr for step in dis.get_instructions(code) if step.opname == "BINARY_OP"]
-    return bool(symbols) and (has_loop(code) or (len(symbols) > 1 and "@" not in symbols))
+    steps = zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    kinds = [kind for step, kind in steps if step == _BINARY]
+    return bool(kinds) and (has_loop(code) or (len(kinds) > 1 and _PRODUCT not in kinds))
 
 
 def _forget(ref: weakref.ref[Region], kind: Hashable) -> None:

@@ -31,11 +31,12 @@ from hotloop.auto.gates import LoopGate
 from hotloop.dispatch.long_calls import overdue
 from hotloop.frontend.continuations import Jump, define, plain_parameters
 from hotloop.frontend.names import iterator_name, loaded_names
-from hotloop.frontend.normalize import load, located
+from hotloop.frontend.normalize import load
 from hotloop.frontend.source import SourceError
 from hotloop.frontend.source_check import class_of, quietly
 from hotloop.frontend.source_mangling import mangle_private_names
 from hotloop.frontend.syntax import Position
+from hotloop.frontend.trees import located
 
 _LEAST_SECONDS = 1e-3  # of a run of the loop, under which moving it costs too much
 _WEIGHED_RUNS = 10

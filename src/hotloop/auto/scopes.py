@@ -10,8 +10,8 @@ from typing import Any
 
 from hotloop.auto.gates import Scope
 from hotloop.frontend.names import CONSUMERS, frame_reader, loaded_names, stored_names
-from hotloop.frontend.normalize import SCOPES
 from hotloop.frontend.source_check import nested_code
+from hotloop.frontend.trees import SCOPES
 
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _LEAVES = (ast.Name, ast.Constant)

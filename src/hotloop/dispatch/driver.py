@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -231,13 +232,14 @@ class Call:
             region.profile.calls += 1
             detector, profile = runtime.detector, region.profile
             overdue = site.running and time.monotonic() - site.running[0] >= detector.HOT_SECONDS
+            left: float | None = math.inf
+            if overdue and position.head:
+                left = self._pace.python(region, names, args)
+                site.close_unused_heads()
             if overdue or detector.is_hot(profile.calls, profile.seconds):
-                promotion.consider(runtime, region, function, args, names, self._payer)
+                promotion.consider(runtime, region, function, args, names, self._payer, left)
                 if any(isinstance(arg, Iterator) for arg in args):
                     region.postponed.clear()  # Holding a generator would put off its `finally`.
-            if overdue and position.head:
-                self._pace.python(region, names, args)
-                site.close_unused_heads()
             if region.pending or region.refusal or region.asleep or profile.calls > _MISSES:
                 site.set_gate(
                     position,

@@ -8,6 +8,7 @@ to Python may turn out slower, and is then left to it.
 from __future__ import annotations
 
 import ast
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -55,10 +56,15 @@ class Pace:
         self._window: Mark = 0.0, 0
         self._next_look, self._slow_looks = 0.0, 0
 
-    def python(self, region: Region, names: Sequence[str], args: Sequence[Any]) -> None:
-        """Python goes on from a loop's head."""
-        if self._region is None and (left := _trips_left(region, names, args)):
+    def python(self, region: Region, names: Sequence[str], args: Sequence[Any]) -> float | None:
+        """Python goes on from a loop's head. Gives the time that it will take, or None as yet."""
+        if self._region not in (None, region) or not (left := _trips_left(region, names, args)):
+            return math.inf
+        if self._region is None:
             self._region, self._python = region, (time.perf_counter(), left)
+            return None
+        began, before = self._python
+        return (time.perf_counter() - began) / (before - left) * left if left < before else math.inf
 
     def native(
         self, region: Region, names: Sequence[str], args: Sequence[Any], start: float

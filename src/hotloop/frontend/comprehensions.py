@@ -28,8 +28,9 @@ from hotloop.frontend.continuations import compile_definition, plain_parameters
 from hotloop.frontend.control import branch, each_type
 from hotloop.frontend.errors import RetraceError, UnsupportedError
 from hotloop.frontend.names import loaded_names, stored_names
-from hotloop.frontend.normalize import assign, load, located
+from hotloop.frontend.normalize import assign, load
 from hotloop.frontend.tracer import Tracer
+from hotloop.frontend.trees import located
 from hotloop.frontend.values import Closure, Stream, Symbolic
 
 Comprehension = ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp

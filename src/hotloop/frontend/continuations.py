@@ -11,8 +11,8 @@ from functools import cached_property
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from hotloop.frontend.normalize import located
 from hotloop.frontend.syntax import Position, Syntax
+from hotloop.frontend.trees import located
 
 _SCOPE_NAMES: dict[type, str] = {
     ast.ListComp: "<listcomp>",

@@ -10,15 +10,17 @@ import ast
 from collections import Counter
 from collections.abc import Callable
 
+from hotloop.frontend.trees import walk
+
 _SCOPES = (ast.Lambda, ast.comprehension, ast.NamedExpr)
 
 
 def mentions(definition: ast.AST) -> Counter[str]:
     """How often each name occurs. One that is not a local counts as occurring often."""
-    found = Counter(node.id for node in ast.walk(definition) if isinstance(node, ast.Name))
-    for node in ast.walk(definition):
-        found.update(node.names * 3 if isinstance(node, ast.Global | ast.Nonlocal) else ())
-    return found
+    nodes = walk(definition)
+    declared = [node.names for node in nodes if isinstance(node, ast.Global | ast.Nonlocal)]
+    used = [node.id for node in nodes if isinstance(node, ast.Name)]
+    return Counter(used + [name for names in declared for name in names] * 3)
 
 
 def moved(statement: ast.stmt, following: ast.stmt, counts: Counter[str]) -> bool:

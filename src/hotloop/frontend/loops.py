@@ -19,9 +19,9 @@ from hotloop.frontend.flow import (
 )
 from hotloop.frontend.kinds import are_alike
 from hotloop.frontend.names import Loop, iterator_name, loaded_names, stored_names
-from hotloop.frontend.normalize import walk_scope
 from hotloop.frontend.returning import return_from_graph
 from hotloop.frontend.tracer import Tracer
+from hotloop.frontend.trees import walk_scope
 from hotloop.frontend.values import DEAD, NONE, Array, Cursor, Items, Keywords, Static, Symbolic
 from hotloop.ir import sizes
 from hotloop.ir.graph import Operand

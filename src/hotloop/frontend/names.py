@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 from types import CodeType
 
-from hotloop.frontend.normalize import SCOPES, walk_scope
+from hotloop.frontend.trees import SCOPES, walk, walk_scope
 
 Loop = ast.For | ast.While
 Names = frozenset[str]
@@ -64,7 +64,7 @@ def stored_names(nodes: Iterable[ast.AST]) -> list[str]:
 def loaded_names(root: ast.AST) -> list[str]:
     """The names that a node reads, nested scopes included, with repeats."""
     names = []
-    for node in ast.walk(root):
+    for node in walk(root):
         match node:
             case ast.Name(name, ast.Load() | ast.Del()):
                 names.append(name)
@@ -79,7 +79,7 @@ def called_name(call: ast.Call) -> str:
 
 def frame_reader(definition: ast.AST) -> str | None:
     """The name of a function, called here, that looks up its caller's variables by name."""
-    for node in ast.walk(definition):
+    for node in walk(definition):
         match node:
             case ast.Name(name) if name in _FRAME_BUILTINS | _FRAME_ATTRIBUTES:
                 return name
@@ -114,10 +114,10 @@ def captures_by_value(code: CodeType, body: list[ast.stmt]) -> bool:
     for scope in nodes:
         if not isinstance(scope, (*SCOPES, ast.GeneratorExp)) or scope in consumed:
             continue
-        if any(isinstance(node, ast.Nonlocal) for node in ast.walk(scope)):
+        if any(isinstance(node, ast.Nonlocal) for node in walk(scope)):
             return False
         around = [
-            loop for loop in loops if isinstance(loop, ast.comprehension) or scope in ast.walk(loop)
+            loop for loop in loops if isinstance(loop, ast.comprehension) or scope in walk(loop)
         ]
         later = [n for n in nodes if isinstance(n, ast.stmt | ast.excepthandler | ast.pattern)]
         later = [node for node in later if _ends_after(node, scope.lineno)]

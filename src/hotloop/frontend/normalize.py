@@ -11,18 +11,9 @@ from __future__ import annotations
 import ast
 import itertools
 from collections import Counter
-from collections.abc import Iterator
-from typing import TypeVar
 
 from hotloop.frontend import generators
-
-T = TypeVar("T", bound=ast.AST)
-SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-
-
-def located(node: T, at: ast.AST) -> T:
-    """Give a new node, and its new children, the place of an old one."""
-    return ast.fix_missing_locations(ast.copy_location(node, at))
+from hotloop.frontend.trees import located, walk_scope
 
 
 def load(name: str) -> ast.Name:
@@ -31,16 +22,6 @@ def load(name: str) -> ast.Name:
 
 def assign(name: str, value: ast.expr, at: ast.AST) -> ast.Assign:
     return located(ast.Assign([ast.Name(name, ast.Store())], value), at)
-
-
-def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
-    """Like `ast.walk`, but not into the bodies of nested functions and classes."""
-    pending = [node]
-    while pending:
-        current = pending.pop()
-        yield current
-        if current is node or not isinstance(current, SCOPES):
-            pending.extend(ast.iter_child_nodes(current))
 
 
 def normalize(definition: ast.FunctionDef | ast.Lambda, has_class_cell: bool) -> list[ast.stmt]:

@@ -14,14 +14,15 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from types import CellType
+from types import CellType, CodeType
 from typing import Any
 
 from hotloop.frontend import blocks, iterators
 from hotloop.frontend.continuations import Continuation, Jump, build, plain_parameters
 from hotloop.frontend.names import SOLVERS, Loop, called_name, iterator_name
-from hotloop.frontend.normalize import SCOPES, assign, load, located
+from hotloop.frontend.normalize import assign, load
 from hotloop.frontend.syntax import Position, Syntax
+from hotloop.frontend.trees import SCOPES, children, located
 
 __all__ = ["Continuation", "resume_at", "with_gates"]
 
@@ -68,13 +69,29 @@ def with_gates(
     return build(syntax, parameters, body + unset, writer.cells)
 
 
-def _redirect(node: ast.AST, cell: str, names: Collection[str]) -> None:
+def _redirect(node: Any, cell: str, names: Collection[str]) -> Any:
+    """The node itself, unless a call in it changes. The function's own tree stays as it is."""
     if isinstance(node, (*SCOPES, ast.GeneratorExp)):
-        return
-    for child in ast.iter_child_nodes(node):
-        _redirect(child, cell, names)
-    if isinstance(node, ast.Call) and called_name(node) in names:
-        node.func = located(_call(cell, node.func), node.func)
+        return node
+    below = ((child, _redirect(child, cell, names)) for child in children(node))
+    changed = {old: new for old, new in below if new is not old}
+    is_named = isinstance(node, ast.Call) and called_name(node) in names
+    if not changed and not is_named:
+        return node
+    made = copy.copy(node)
+    for name, value in ast.iter_fields(node):
+        new = (
+            [changed.get(v, v) for v in value] if type(value) is list else changed.get(value, value)
+        )
+        setattr(made, name, new)
+    if is_named:
+        made.func = located(_call(cell, made.func), made.func)
+    return made
+
+
+def _names_in(code: CodeType) -> set[str]:
+    own = {*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars}
+    return own.union(*(_names_in(item) for item in code.co_consts if isinstance(item, CodeType)))
 
 
 def _call(function: str | ast.expr, *args: ast.expr) -> ast.Call:
@@ -138,12 +155,12 @@ class _Writer:
 
     def redirected(self, body: list[ast.stmt], cell: str, names: Collection[str]) -> list[ast.stmt]:
         """The statements, with what they call by some names first going through a cell."""
-        calls = (n for statement in body for n in ast.walk(statement) if isinstance(n, ast.Call))
-        if any(called_name(call) in names for call in calls):
-            self.cells[cell], body = CellType(lambda callee: callee), copy.deepcopy(body)
-            for statement in body:
-                _redirect(statement, cell, names)
-        return body
+        if _names_in(self._syntax.code).isdisjoint(names):
+            return body
+        made = [_redirect(statement, cell, names) for statement in body]
+        if made != body:
+            self.cells[cell] = CellType(lambda callee: callee)
+        return made
 
     def _cell(self, kind: str, position: Position, cell: CellType) -> ast.Name:
         name = f".{kind}{self._numbers.setdefault(position, len(self._numbers))}"

@@ -15,8 +15,9 @@ from typing import Any
 
 from hotloop.frontend import blocks, names
 from hotloop.frontend.names import Loop, Names, iterator_name, loaded_names, stored_names
-from hotloop.frontend.normalize import normalize, walk_scope
+from hotloop.frontend.normalize import normalize
 from hotloop.frontend.source import SourceError, find_definition
+from hotloop.frontend.trees import children, walk_scope
 
 __all__ = ["Loop", "Position", "Syntax"]
 
@@ -233,7 +234,7 @@ def _definition(
         if depth > DEEPEST_TREE or count > DEEPEST_BLOCKS:
             raise too_deep
         count += isinstance(node, Loop | ast.With | ast.Try | ast.ExceptHandler)
-        pending += [(child, depth + 1, count) for child in ast.iter_child_nodes(node)]
+        pending += [(child, depth + 1, count) for child in children(node)]
     if reader := names.frame_reader(definition):
         raise SourceError(f"it uses {reader}(), which needs a real Python frame")
     return definition

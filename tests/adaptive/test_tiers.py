@@ -338,3 +338,27 @@ def test_a_slower_function_loses_the_code_that_follows_its_python_statements_too
     live.optimizer.optimize(live.cache)
     assert jitted.stats().variants == 0
     assert not any(gate.cell_contents for gate in site.gates.values())
+
+
+class Untrained:
+    def __init__(self):
+        self.weights = None
+
+    def fit(self, x):
+        self.weights = x.sum(axis=0) * 0.5 + 1
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_method_that_changes_each_new_object_is_traced_as_calls_find_it(waits):
+    adaptive.configure(JitConfig(enable_adaptive_optimization=False))
+    fit = hotloop.jit(fresh(Untrained.fit))
+    for _ in range(3):
+        for _ in range(adaptive.runtime().config.hot_path_threshold + 1):
+            fit(model := Untrained(), X)
+            if waits:
+                hotloop.wait()
+        hotloop.wait()
+    before = fit.stats().native_calls
+    fit(model := Untrained(), X)
+    assert fit.stats().native_calls == before + 1 and fit.stats().variants <= 2, fit.explain()
+    assert model.weights.tolist() == [7, 8.5, 10, 11.5]

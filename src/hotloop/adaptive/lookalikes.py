@@ -8,6 +8,7 @@ Small containers and plain instances are remembered by their parts. All else is 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ def kind_of(args: Sequence[Any], keywords: Sequence[str]) -> tuple[Any, ...]:
         (arg.dtype, arg.ndim, arg.flags.c_contiguous) if type(arg) is np.ndarray else type(arg)
         for arg in args
     ]
+
+
+def may_change(args: Sequence[Any]) -> bool:
+    """Whether a call can alter what the guards would say of its own arguments."""
+    fixed = (np.ndarray, str, FunctionType, *_SMALL)
+    return any(may_change(a) if type(a) is tuple else not issubclass(type(a), fixed) for a in args)
 
 
 class Lookalike:

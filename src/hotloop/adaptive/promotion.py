@@ -18,7 +18,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from hotloop.adaptive import records
-from hotloop.adaptive.lookalikes import Lookalike, kind_of
+from hotloop.adaptive.lookalikes import Lookalike, kind_of, may_change
 from hotloop.adaptive.sites import Listener, Region, Site
 from hotloop.backends.base import Backend, Settings
 
@@ -98,8 +98,6 @@ def _promote(
     site, compiler = region.site, runtime.compiler
     here = Location(site.source.code.co_filename, site.source.code.co_firstlineno)
     region.in_hand, region.idle_calls = kind_of(args, keywords), 0
-    if region.position is None:
-        site.due_in = None
     region.postponed.pop(region.in_hand, None)
     region.tally.pop(region.in_hand, None)
     most = min(MOST_GENERIC_VARIANTS, compiler.config.max_variants)
@@ -228,8 +226,10 @@ def consider(
             ready = functools.partial(_prepare_helper, runtime, region.site.backend)
             state.alarms.after(due - now - _HELPER_SECONDS, ready)
         return
-    if not runtime.is_warm and region.position is None and region.profile.calls == 1:
-        # There may be no second call, so that one pays for loading the compiler, as it begins.
+    # There may be no second call, so that one pays for loading the compiler, as it begins.
+    lone = not runtime.is_warm and region.profile.calls == 1
+    # A call that has ended may have left its objects as no call finds them, as `Model().fit` does.
+    if region.position is None and (lone or may_change(args)):
         postpone(runtime, region, function, args, keywords, payer)
         region.site.due_in = 0
         return
@@ -285,6 +285,8 @@ def catch_up(runtime: Runtime, region: Region) -> None:
         current = call.function.__code__ is region.site.source.code
         if current and runtime.limits.enable_jit and not region.refusal:
             args = call.args.arguments()
+            if region.position is None and may_change(args):
+                region.site.due_in = 0  # If the next call misses, that one is traced as well.
             with suppress(CompileError):  # The next call raises it.
                 promote(runtime, region, call.function, args, call.keywords, call.payer, wait=False)
     region.asleep = False

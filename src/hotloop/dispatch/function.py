@@ -208,10 +208,10 @@ class Function(entry.Callable):
         keywords, values = (tuple(kwargs), (*args, *kwargs.values())) if kwargs else (None, args)
         if self._depth >= _DEEPEST and _is_nested(site):
             return self._bypassing(function, *args, **kwargs)
-        if site.due_in is not None:
-            site.due_in = site.due_in - 1 if site.due_in else None
-            if site.due_in is None:
-                self._promote(keywords, values)
+        due, site.due_in = site.due_in == 0, site.due_in - 1 if site.due_in else None
+        if due and not (region.variants or region.pending or region.refusal):
+            due = False
+            self._promote(keywords, values)
         variants = region.variants
         if variants or options.at_first_sight:
             driver = _driver()
@@ -230,7 +230,7 @@ class Function(entry.Callable):
             finally:
                 self._depth -= 1
                 fields.native_calls += call.worked
-        if options.strict and not region.pending:
+        if (options.strict or (due and not region.refusal)) and not region.pending:
             self._promote(keywords, values)
         if self._gated is None:
             self._gated = has_gates(site, function, values)

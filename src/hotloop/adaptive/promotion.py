@@ -67,6 +67,7 @@ def promote(
     wait: bool,
 ) -> None:
     """Trace a call, and have the variant made. Raises nothing but CompileError, under `strict`."""
+    start = time.perf_counter()
     from hotloop.frontend.errors import CompileError
     from hotloop.ir.graph import Location
 
@@ -78,6 +79,7 @@ def promote(
             raise
         except Exception as error:
             compiler.fault(region, Location(code.co_filename, code.co_firstlineno), error)
+    runtime.state.thread.promoting_seconds += time.perf_counter() - start
     compiler.raise_pending(region)
 
 

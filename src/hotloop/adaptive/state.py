@@ -7,6 +7,7 @@ import functools
 import math
 import os
 import sys
+import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -34,6 +35,10 @@ if TYPE_CHECKING:
 _NICENESS = 5  # On a full machine the helper then gets a quarter of a core.
 
 
+class _Thread(threading.local):
+    promoting_seconds = 0.0  # in which it has worked for the compiler, not for the program
+
+
 class State:
     def __init__(self) -> None:
         self.store, self.alarms = Store(), Alarms()
@@ -46,6 +51,7 @@ class State:
         self.busy_since = math.inf  # when the first call of a jitted function began
         self.has_prepared = False  # the helper process, for compiling that is soon to come
         self.tracing_seconds = 0.0  # taken from the user's threads
+        self.thread = _Thread()
         self.backends: dict[str, Backend] = {}
         self.controls: dict[tuple[str, str], Controls] = {}  # by kind of device, and function
         self.steered: weakref.WeakSet[Site] = weakref.WeakSet()  # on the CPU, with no controls

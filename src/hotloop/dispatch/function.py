@@ -234,7 +234,8 @@ class Function(entry.Callable):
             self._promote(keywords, values)
         if self._gated is None:
             self._gated = has_gates(site, function, values)
-        start, returned = time.perf_counter(), False
+        thread = self._runtime.state.thread
+        start, returned = time.perf_counter() - thread.promoting_seconds, False
         self._depth += 1
         try:
             if self._gated and not (region.failures and time.monotonic() < region.resting_until):
@@ -245,7 +246,7 @@ class Function(entry.Callable):
             return result
         finally:
             self._depth -= 1
-            seconds = time.perf_counter() - start
+            seconds = time.perf_counter() - thread.promoting_seconds - start
             # A call that is turned away at once says nothing about the function's work.
             worked = returned or (seconds >= _BRIEF_SECONDS and not _is_interrupted())
             if worked and region.variants is variants:  # Or its code has just come.

@@ -170,6 +170,7 @@ class Nests:
         carried: Sequence[Operand] = (),
         go_on: Callable[[Sequence[Operand]], Operand] = lambda _: TRUE,
         outer: Positions = (),
+        **attrs: object,
     ) -> Sequence[Operand]:
         """Run a body at every position in C order, handing values along while `go_on` of them."""
         if len(outer) == len(shape):
@@ -179,10 +180,10 @@ class Nests:
         with self.builder.block() as block:
             position = self.builder.position(extent)
             params = [use(self.builder.param(type_)) for type_ in types]
-            after = self.serial(shape, body, params, go_on, [*outer, position])
+            after = self.serial(shape, body, params, go_on, [*outer, position], **attrs)
             block.yields = (go_on(after), *after)
-        typical = (self.typical(extent),)
-        results = self.builder.emit("loop", [extent, *carried], types, [block], typical=typical)
+        attrs["typical"] = (self.typical(extent),)
+        results = self.builder.emit("loop", [extent, *carried], types, [block], **attrs)
         return list(map(use, results))
 
     def allocate(self, dtype: DType, shape: Shape) -> View:

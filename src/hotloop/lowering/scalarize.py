@@ -193,9 +193,10 @@ class _Lowerer:
         def has_room(carried: Sequence[Operand]) -> Operand:
             return builder.test("less", carried[0], out.shape[0])
 
-        builder.branch(
-            has_room([ZERO]), lambda: nests.serial(mask.shape, body, [ZERO], has_room), lambda: None
-        )
+        def select() -> None:
+            nests.serial(mask.shape, body, [ZERO], has_room, packs=True)
+
+        builder.branch(has_room([ZERO]), select, lambda: None)
 
     def _scan(self, out: View, source: View, op: str, axis: int) -> None:
         nests, builder, dtype = self.nests, self.builder, out.dtype

@@ -14,6 +14,7 @@ PEELED_EXTENT = 8  # of a stencil's rows, from which their ends get loops of the
 
 # Loops that the user wrote.
 MOST_ACCESSES = 400  # in a loop whose dependences are worked out
+CHOICE_COST = 4  # of both sides of an `if`, up to which it is best without a branch
 LEAST_TRIPS = 16  # that fill vectors, or keep all threads busy
 LEAST_TRIPS_INSIDE = 4  # of a loop that moves inside a kernel
 CACHED_ELEMENTS = 1 << 16  # of a matrix that can be walked in any order

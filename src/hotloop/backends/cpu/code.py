@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from hotloop.backends.cpu import arithmetic, memory
 from hotloop.backends.cpu.writer import Function, Reg, indices, literal
 from hotloop.ir.dtypes import INT64
-from hotloop.ir.graph import Const, Node, Operand, Undefined, Value, array_of, dtype_of
+from hotloop.ir.graph import Block, Const, Node, Operand, Undefined, Value, array_of, dtype_of
 from hotloop.ir.primitives import PRIMITIVES
 from hotloop.ir.sizes import Expr
 
@@ -126,6 +126,11 @@ class Code:
             place = located(starts, lanes)
         self._axis = axis
         return place
+
+    def block(self, block: Block) -> bool:
+        """Print a block, and say whether control reaches its end."""
+        self.run(block.nodes)
+        return not block.exits
 
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:

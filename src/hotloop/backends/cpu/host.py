@@ -12,16 +12,15 @@ from dataclasses import replace
 
 from hotloop.backends.cpu import memory
 from hotloop.backends.cpu.code import Buffer
+from hotloop.backends.cpu.control import print_if, print_loop
 from hotloop.backends.cpu.draws import code as draws
 from hotloop.backends.cpu.entry import ENTRY, MISS
 from hotloop.backends.cpu.launches import Launcher
 from hotloop.backends.cpu.objects import ObjectCode
-from hotloop.backends.cpu.polling import must_poll
 from hotloop.backends.cpu.recursion import print_recursion
 from hotloop.backends.cpu.writer import Function, Module, Reg, Variable
 from hotloop.ir import sizes
 from hotloop.ir.aliases import Aliases
-from hotloop.ir.builder import TRUE
 from hotloop.ir.dtypes import INT64, DType
 from hotloop.ir.graph import OBJECT, ArrayType, Block, Graph, Node, Operand, Undefined, Value, View
 from hotloop.ir.objects import READERS
@@ -90,10 +89,18 @@ class _Joined:
             host.define(value, Buffer(f.let(f"load ptr, ptr {self._data}"), owner, strides))
 
 
-def _assign(joined: Sequence[_Joined], operands: Sequence[Operand]) -> None:
-    fetched = [target.fetch(operand) for target, operand in zip(joined, operands, strict=True)]
-    for target, value in zip(joined, fetched, strict=True):
-        target.set(value)
+class _Joins:
+    def __init__(self, host: _Host, node: Node) -> None:
+        self._each = [_Joined(host, result) for result in node.results]
+
+    def set(self, operands: Sequence[Operand]) -> None:
+        fetched = [one.fetch(operand) for one, operand in zip(self._each, operands, strict=True)]
+        for one, value in zip(self._each, fetched, strict=True):
+            one.set(value)
+
+    def define(self, values: Sequence[Value]) -> None:
+        for one, value in zip(self._each, values, strict=True):
+            one.define(value)
 
 
 class _Host(ObjectCode):
@@ -148,12 +155,12 @@ class _Host(ObjectCode):
             case "check" | "exit":
                 self._exit(node)
             case "if":
-                self._if(node)
+                print_if(self, node, _Joins(self, node))
             case "loop" if node.attrs.get("parallel"):
                 self._launcher.share(node, self._scratch_memory)
             case "loop":
                 self._launcher.loops += 1
-                self._loop(node)
+                print_loop(self, node, _Joins(self, node), self._launcher.budget)
                 self._launcher.loops -= 1
             case "kernel" | "fold":
                 self._launcher.launch(node)
@@ -245,49 +252,8 @@ class _Host(ObjectCode):
         self.f.do(f"store ptr {result}, ptr {self._result}")
         self.f.jump("done")
 
-    def _block(self, block: Block) -> bool:
-        """Print a block, and say whether control reaches its end."""
+    def block(self, block: Block) -> bool:
         scratch = dict(self._scratch)
-        self.run(block.nodes)
+        reached = super().block(block)
         self._scratch = scratch
-        return not block.exits
-
-    def _if(self, node: Node) -> None:
-        f, joined = self.f, [_Joined(self, result) for result in node.results]
-        labels, after = [f.fresh("b"), f.fresh("b")], f.fresh("b")
-        f.do(f"br {self.reg(node.operands[0])}, label %{labels[0]}, label %{labels[1]}")
-        for label, block in zip(labels, node.blocks, strict=True):
-            f.label(label)
-            if self._block(block):
-                _assign(joined, block.yields)
-                f.jump(after)
-        f.label(after)
-        for target, result in zip(joined, node.results, strict=True):
-            target.define(result)
-
-    def _loop(self, node: Node) -> None:
-        f, (block,), after = self.f, node.blocks, self.f.fresh("b")
-        joined = [_Joined(self, result) for result in node.results]
-        _assign(joined, node.operands[1:])
-        budget, polled = self._launcher.budget, must_poll(node)
-        if not polled:
-            budget.charge_trips(node, self.index(node.expr(0)))
-        with (
-            f.counting(f.counter("0"), self.index(node.expr(0))) as trip,
-            self.at(block.params[0], trip),
-        ):
-            for target, param in zip(joined, block.params[1:], strict=True):
-                target.define(param)
-            if polled:
-                budget.poll(block)
-            if self._block(block):
-                go_on = self.reg(block.yields[0])
-                _assign(joined, block.yields[1:])
-                if block.yields[0] != TRUE:
-                    f.unless(go_on.name, after)
-            else:
-                f.label(f.fresh("unreached"))
-        f.jump(after)
-        f.label(after)
-        for target, result in zip(joined, node.results, strict=True):
-            target.define(result)
+        return reached

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 
 from hotloop.backends.cpu import memory
@@ -64,12 +64,15 @@ class Launcher:
 
     def spend(self, amount: str) -> None:
         """Pay for work that is about to be done. If it is long, let other threads run and draw."""
-        host, f = self._host, self._f
+        host = self._host
         self.budget.charge(amount)
-        with f.when(f.let(f"icmp uge i64 {amount}, {thresholds.RELEASE_GIL_WORK}")):
+        with self._when_long(amount):
             if host.locks:
                 host.make_way()
             host.runtime("void", "release")
+
+    def _when_long(self, amount: str) -> AbstractContextManager[None]:
+        return self._f.when(self._f.let(f"icmp uge i64 {amount}, {thresholds.RELEASE_GIL_WORK}"))
 
     def _threads(self) -> str:
         if not self._f.module.threads:
@@ -91,7 +94,7 @@ class Launcher:
                     self._call(node, job, totals)
                 stack.enter_context(f.when(f.let(f"xor i1 {small}, true")))
             if host.locks:
-                with f.when(f.let(f"icmp uge i64 {amount}, {thresholds.RELEASE_GIL_WORK}")):
+                with self._when_long(amount):
                     host.make_way()
             how, pointers = cut(), (f"@{job.name}", f.pack(job.passed, reuse=True), job.results)
             numbers = job.extent, amount, job.grain, how.multiple, how.most, how.threads

@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Sequence
 
 from hotloop.backends.cpu.code import Buffer, Code
-from hotloop.backends.cpu.polling import Budget, must_poll, polls_within
+from hotloop.backends.cpu.control import print_if, print_loop
+from hotloop.backends.cpu.polling import Budget, polls_within
 from hotloop.backends.cpu.writer import Function, Reg, Variable
-from hotloop.ir.builder import TRUE
 from hotloop.ir.graph import Node, Operand, Value, dtype_of
 from hotloop.ir.rewrite import free_values
 from hotloop.lowering import thresholds
@@ -61,51 +61,26 @@ class Outlined(Code):
     def node(self, node: Node) -> None:
         match node.op:
             case "if":
-                self._if(node)
+                print_if(self, node, _Joins(self, node))
             case "loop":
-                self._loop(node)
+                print_loop(self, node, _Joins(self, node), self.budget)
             case _:
                 super().node(node)
 
-    def _variables(self, node: Node) -> list[Variable]:
-        """One for each row and result."""
-        return [Variable(self.f, dtype_of(r), self.lanes) for _ in self.rows for r in node.results]
 
-    def _set(self, variables: Sequence[Variable], operands: Sequence[Operand]) -> None:
-        regs = [self.reg(operand) for _ in self.each_row() for operand in operands]
-        for variable, reg in zip(variables, regs, strict=True):
+class _Joins:
+    """A variable for each row and result."""
+
+    def __init__(self, code: Code, node: Node) -> None:
+        self._code, types = code, [dtype_of(result) for result in node.results]
+        self._variables = [Variable(code.f, t, code.lanes) for _ in code.rows for t in types]
+
+    def set(self, operands: Sequence[Operand]) -> None:
+        regs = [self._code.reg(operand) for _ in self._code.each_row() for operand in operands]
+        for variable, reg in zip(self._variables, regs, strict=True):
             variable.set(reg)
 
-    def _get(self, variables: Sequence[Variable], values: Sequence[Value]) -> None:
-        for (regs, value), variable in zip(itertools.product(self.rows, values), variables):
+    def define(self, values: Sequence[Value]) -> None:
+        places = itertools.product(self._code.rows, values)
+        for (regs, value), variable in zip(places, self._variables, strict=True):
             regs[value.id] = variable.get()
-
-    def _if(self, node: Node) -> None:
-        f, joined = self.f, self._variables(node)
-        labels, after = [f.fresh("b"), f.fresh("b")], f.fresh("b")
-        f.do(f"br {self.reg(node.operands[0])}, label %{labels[0]}, label %{labels[1]}")
-        for label, block in zip(labels, node.blocks, strict=True):
-            f.label(label)
-            self.run(block.nodes)
-            self._set(joined, block.yields)
-            f.jump(after)
-        f.label(after)
-        self._get(joined, node.results)
-
-    def _loop(self, node: Node) -> None:
-        f, (block,), carried = self.f, node.blocks, self._variables(node)
-        count, after = self.index(node.expr(0)), f.fresh("b")
-        self._set(carried, node.operands[1:])
-        if self.budget and not must_poll(node):
-            self.budget.charge_trips(node, count)
-        with f.counting(f.counter("0"), count) as trip, self.at(block.params[0], trip):
-            self._get(carried, block.params[1:])
-            if self.budget and must_poll(node):
-                self.budget.poll(block)
-            self.run(block.nodes)
-            self._set(carried, block.yields[1:])
-            if block.yields[0] != TRUE:
-                f.unless(self.reg(block.yields[0]).name, after)
-        f.jump(after)
-        f.label(after)
-        self._get(carried, node.results)

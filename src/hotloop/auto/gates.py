@@ -52,6 +52,9 @@ class Gate:
         self.iterator = iterator
         return iterator
 
+    def each_shared(self, values: Any) -> Iterator[Any]:
+        return map(_shared, values)
+
     def tidy(self) -> None:
         tracebacks.hide_handover(sys.exception())
 

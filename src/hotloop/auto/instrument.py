@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from hotloop.auto import scopes
 from hotloop.auto.gates import EntryGate, Layout, LoopGate, Scope, WatchedGate
 from hotloop.auto.looks import NUMERICAL_MODULES, Looks
-from hotloop.frontend.names import iterator_name
+from hotloop.frontend.names import iterator_name, marking_shared
 from hotloop.frontend.source_check import nested_code, quietly
 
 if TYPE_CHECKING:
@@ -104,15 +104,11 @@ def _call(gate: ast.expr, method: str, argument: ast.expr) -> ast.expr:
     return ast.fix_missing_locations(ast.copy_location(call, argument))
 
 
-def _private(gate: ast.expr, node: ast.expr) -> ast.expr:
-    """What a loop runs over, with each iterator that other code may hold marked as shared."""
-    match node:
-        case ast.Call(ast.Name("range")) | ast.Constant() | ast.Tuple() | ast.List():
-            return node
-        case ast.Call(ast.Name("zip" | "enumerate" | "reversed") as maker, args, keywords):
-            if not any(isinstance(arg, ast.Starred) for arg in args):
-                parts = [_private(gate, arg) for arg in args]
-                return ast.copy_location(ast.Call(maker, parts, keywords), node)
+def _shared(gate: ast.expr, node: ast.expr) -> ast.expr:
+    if isinstance(node, ast.Starred):
+        return ast.copy_location(
+            ast.Starred(_call(gate, "each_shared", node.value), node.ctx), node
+        )
     return _call(gate, "shared", node)
 
 
@@ -230,7 +226,8 @@ class _Writer:
         if isinstance(loop, ast.While):
             return loop
         constant = ast.Constant(text)
-        items = _call(constant, "start" if at_top else "iter", _private(constant, loop.iter))
+        source = marking_shared(loop.iter, functools.partial(_shared, constant))
+        items = _call(constant, "start" if at_top else "iter", source)
         if _marks_whole_loop():
             ast.copy_location(items, loop)
         if not at_top:

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from hotloop.frontend import attributes, dicts, expressions, instances, objects, variables
+from hotloop.frontend import (
+    attributes,
+    dicts,
+    expressions,
+    instances,
+    objects,
+    subscripts,
+    variables,
+)
 from hotloop.frontend.arrays.indexing import is_basic
 from hotloop.frontend.control import each_type
 from hotloop.frontend.errors import UnsupportedError
@@ -31,7 +39,7 @@ def _store(t: Tracer, target: Target, owner: Symbolic, key: Symbolic, value: Sym
         if isinstance(target, ast.Attribute):
             objects.set_attribute(t, holder, target.attr, item)
         else:
-            objects.set_item(t, holder, index, item)
+            subscripts.set_item(t, holder, index, item)
 
     def by_owner(holder: Symbolic) -> None:
         # Only an array needs to know the type of what it takes.
@@ -55,7 +63,7 @@ def assign(t: Tracer, target: ast.expr, node: ast.expr) -> None:
 
 
 def delete_item(t: Tracer, target: ast.Subscript) -> None:
-    each_type(t, lambda *typed: objects.delete_item(t, *typed), *_place(t, target))
+    each_type(t, lambda *typed: subscripts.delete_item(t, *typed), *_place(t, target))
 
 
 def augment(t: Tracer, node: ast.AugAssign) -> None:

@@ -23,14 +23,15 @@ from hotloop.frontend import (
     objects,
     opaque,
     recursion,
+    subscripts,
 )
 from hotloop.frontend.arrays.ufuncs import call_ufunc
+from hotloop.frontend.binding import bind, code_of
 from hotloop.frontend.callees import is_random
 from hotloop.frontend.coerce import as_dtype, evaluated, fixed, items_of, mapping_of, wrong_type
 from hotloop.frontend.control import branch, each_inner_type, each_type
-from hotloop.frontend.errors import DoubtError, NoLoweringError, UnsupportedError, WillRaiseError
+from hotloop.frontend.errors import DoubtError, NoLoweringError, UnsupportedError
 from hotloop.frontend.inputs import library_of
-from hotloop.frontend.origins import plain_code
 from hotloop.frontend.source import SourceError
 from hotloop.frontend.table import (
     FUNCTIONS,
@@ -47,7 +48,6 @@ from hotloop.frontend.values import (
     Closure,
     Foreign,
     Instance,
-    Keywords,
     Method,
     Scalar,
     Static,
@@ -90,7 +90,9 @@ def call(t: Tracer, target: Symbolic, args: Arguments, kwargs: Named) -> Symboli
         keys = t.inputs.pin(target).__reduce__()[1]
         if len(keys) == 1 and type(held) is operator.itemgetter:
             with t.seal():
-                return each_type(t, lambda one: objects.get_item(t, one, literal(keys[0])), *args)
+                return each_type(
+                    t, lambda one: subscripts.get_item(t, one, literal(keys[0])), *args
+                )
         if len(keys) == 1 and "." not in keys[0]:
             return each_type(t, lambda one: objects.get_attribute(t, one, keys[0]), *args)
     if isinstance(held, types.FunctionType):
@@ -182,13 +184,6 @@ def _library_call(t: Tracer, target: Method | Static, args: Arguments, kwargs: N
     return (each_inner_type if of_numpy else each_type)(t, attempt, *values)
 
 
-def code_of(t: Tracer, function: Static | Closure) -> types.CodeType:
-    if isinstance(function, Closure):
-        return function.code
-    t.inputs.attribute(function, "__code__")
-    return plain_code(function.value.__code__)
-
-
 def inline(t: Tracer, function: Static | Closure, args: Arguments, kwargs: Named) -> Symbolic:
     code = code_of(t, function)
     if module := _standard_module(function):
@@ -201,7 +196,6 @@ def inline(t: Tracer, function: Static | Closure, args: Arguments, kwargs: Named
             return t.without_source(t, function, args, kwargs)
         raise UnsupportedError(f"{code.co_name} cannot be inlined: {error}") from None
     arguments = bind(t, function, args, kwargs)
-    from hotloop.frontend import statements  # Late, since everything else is below it.
 
     def run(variables: Named) -> Symbolic:
         frame = Frame(syntax, function, {**variables, **t.attribute_values()}, syntax.entry)
@@ -209,7 +203,7 @@ def inline(t: Tracer, function: Static | Closure, args: Arguments, kwargs: Named
         t.frame.calling, location, node = t.node, t.builder.location, t.node
         t.frames.append(frame)
         try:
-            result = statements.run_function(t)
+            result = t.evaluator.run_function(t)
             written = t.attribute_values()
         finally:
             t.frames.pop()
@@ -249,55 +243,3 @@ def _standard_module(function: Static | Closure) -> str | None:
         return None
     places = sysconfig.get_path("stdlib"), "<frozen "
     return module if function.value.__code__.co_filename.startswith(places) else None
-
-
-def bind(
-    t: Tracer, function: Static | Closure, args: Arguments, kwargs: Named
-) -> dict[str, Symbolic]:
-    """Match arguments to parameters, as Python does."""
-    code = code_of(t, function)
-    count, names = code.co_argcount, code.co_varnames
-    keyword_only = names[count : count + code.co_kwonlyargcount]
-    extra = iter(names[count + len(keyword_only) :])
-    bound: dict[str, Symbolic] = dict(zip(names[:count], args, strict=False))
-    if code.co_flags & inspect.CO_VARARGS:
-        bound[next(extra)] = tuple(args[count:])
-    elif len(args) > count:
-        raise WillRaiseError(f"too many arguments for {code.co_name}")
-    others = {}
-    for name, value in kwargs.items():
-        if name in names[code.co_posonlyargcount : count] + keyword_only:
-            if name in bound:
-                raise WillRaiseError(f"two values for {name}")
-            bound[name] = value
-        else:
-            others[name] = value
-    if code.co_flags & inspect.CO_VARKEYWORDS:
-        bound[next(extra)] = Keywords(others)
-    elif others:
-        raise WillRaiseError(f"an unexpected keyword for {code.co_name}")
-    for k, name in enumerate(names[:count] + keyword_only):
-        if name not in bound:
-            bound[name] = _default(t, function, name if k >= count else k - count)
-    return bound
-
-
-def _default(t: Tracer, function: Static | Closure, key: int | str) -> Symbolic:
-    """A keyword-only parameter's default, or a positional one's, counted from the end."""
-    positional = isinstance(key, int)
-    holder: Symbolic
-    if isinstance(function, Closure):
-        holder = function.defaults if positional else Keywords(function.keyword_defaults)
-    else:
-        holder = t.inputs.attribute(function, "__defaults__" if positional else "__kwdefaults__")
-    try:
-        match holder:
-            case Static(held) if not is_none(holder):
-                return t.inputs.read("get_item", holder, key, held[key])
-            case Keywords(entries):
-                return entries[key]
-            case tuple() if isinstance(key, int):
-                return holder[key]
-    except LookupError:
-        pass
-    raise WillRaiseError("a missing argument")

@@ -220,9 +220,7 @@ def truth(t: Tracer, value: Symbolic) -> Operand:
             return Const(True, BOOL)
         case Static(held, pinned=True) if held is None or isinstance(held, str | int | np.dtype):
             return Const(bool(held), BOOL)
-    from hotloop.frontend import protocols  # It calls the user's code, and so needs all of this.
-
-    return protocols.truth_of(t, value)
+    return t.evaluator.truth_of(t, value)
 
 
 def sample(value: Symbolic) -> Any:

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from hotloop.frontend.errors import PathEnded, UnsupportedError
-from hotloop.frontend.joins import Form, Joiner, Same, identical
+from hotloop.frontend.forms import Form, Same, identical
+from hotloop.frontend.joins import Joiner
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import DEAD, NONE, UNBOUND, Items, Scalar, Symbolic, Union, parts_of
 from hotloop.ir import sizes

@@ -13,7 +13,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from hotloop.frontend import attributes, calls, heap, loading
+from hotloop.frontend import attributes, heap, loading
 from hotloop.frontend.coerce import evaluated
 from hotloop.frontend.control import branch, each_type
 from hotloop.frontend.errors import UnsupportedError, WillRaiseError
@@ -159,7 +159,7 @@ def get_item(t: Tracer, mapping: Symbolic, key: Symbolic) -> Symbolic:
             factory = loading.take(
                 t, slot, "attribute", target, Static("default_factory"), path=(0,)
             )
-            value = calls.call(t, factory, (), {})
+            value = t.evaluator.call(t, factory, (), {})
         set_item(t, target, key, value)
         return value
 

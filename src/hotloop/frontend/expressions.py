@@ -27,6 +27,7 @@ from hotloop.frontend import (
     lists,
     loop_sources,
     objects,
+    subscripts,
     texts,
     variables,
 )
@@ -159,7 +160,7 @@ def get_attribute(t: Tracer, owner: Symbolic, name: str) -> Symbolic:
 
 
 def get_item(t: Tracer, owner: Symbolic, key: Symbolic) -> Symbolic:
-    return each_type(t, lambda *typed: objects.get_item(t, *typed), owner, key)
+    return each_type(t, lambda *typed: subscripts.get_item(t, *typed), owner, key)
 
 
 def _compare(t: Tracer, node: ast.Compare, left: Symbolic, k: int) -> Symbolic:

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from hotloop.frontend import (
-    calls,
     conversions,
     heap,
     iterables,
@@ -162,7 +161,7 @@ def mapped(t: Tracer, function: Symbolic, first: Symbolic, /, *rest: Symbolic) -
     items = Zipped(tuple(iterables.iterable(t, part) for part in (first, *rest))) if rest else first
 
     def relay(visit: Visit, item: Symbolic) -> None:
-        visit(calls.call(t, function, iterables.unrolled(t, item) if rest else [item], {}))
+        visit(t.evaluator.call(t, function, iterables.unrolled(t, item) if rest else [item], {}))
 
     return _stream(t, items, relay)
 
@@ -173,7 +172,7 @@ def _filtered(t: Tracer, function: Symbolic, items: Symbolic, /) -> Stream:
         def keep() -> None:
             visit(item)
 
-        verdict = item if is_none(function) else calls.call(t, function, [item], {})
+        verdict = item if is_none(function) else t.evaluator.call(t, function, [item], {})
         branch(t, truth(t, verdict), keep, lambda: None)
 
     return _stream(t, items, relay)
@@ -241,7 +240,7 @@ def _from_iterable(t: Tracer, iter: Symbolic, dtype: Symbolic) -> Symbolic:
 @rule(functools.reduce)
 def _reduce(t: Tracer, function: Symbolic, items: Symbolic, /, *start: Symbolic) -> Symbolic:
     def step(*pair: Symbolic) -> Symbolic:
-        return calls.call(t, function, pair, {})
+        return t.evaluator.call(t, function, pair, {})
 
     if len(start) > 1:
         raise WillRaiseError("too many arguments for reduce")
@@ -277,7 +276,9 @@ def _extreme(
     items = (first, *rest) if rest else first
     if is_none(key):
         return _reduced(t, items, lambda *pair: each_type(t, better, *pair), default)
-    pairs = _stream(t, items, lambda visit, item: visit((calls.call(t, key, [item], {}), item)))
+    pairs = _stream(
+        t, items, lambda visit, item: visit((t.evaluator.call(t, key, [item], {}), item))
+    )
     found = _reduced(t, pairs, better_pair, None if default is None else (NONE, default))
     return each_type(t, lambda pair: pair[1], found)
 

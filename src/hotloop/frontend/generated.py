@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hotloop.frontend import calls, instances, objects, operators
+from hotloop.frontend import binding, instances, operators
 from hotloop.frontend.errors import UnsupportedError, WillRaiseError
 from hotloop.frontend.table import rule
 from hotloop.frontend.tracer import Tracer
@@ -44,14 +44,14 @@ def call(
         return None
     t.inputs.pin(function)
     if name == "__init__" and isinstance(args[0], Foreign | Instance):
-        return _initialize(t, cls, args[0], calls.bind(t, function, args, kwargs))
+        return _initialize(t, cls, args[0], binding.bind(t, function, args, kwargs))
     if name not in _COMPARISONS or len(args) != 2 or kwargs:
         return None
     if class_of(args[0]) is not class_of(args[1]):
         return Static(NotImplemented)
     names = [field.name for field in dataclasses.fields(cls) if field.compare]
     with t.seal():
-        keys = [tuple(objects.get_attribute(t, side, n) for n in names) for side in args]
+        keys = [tuple(t.evaluator.get_attribute(t, side, n) for n in names) for side in args]
         return operators.operate(t, operators.OPERATORS[_COMPARISONS[name]], *keys)
 
 
@@ -67,16 +67,16 @@ def _initialize(
         absent = value is None or describe(value).endswith("_HAS_DEFAULT_FACTORY_CLASS")
         if absent and field.default_factory is not dataclasses.MISSING:
             with t.seal():
-                value = calls.call(t, Static(field.default_factory), (), {})
+                value = t.evaluator.call(t, Static(field.default_factory), (), {})
         elif absent and field.default is not dataclasses.MISSING and "__slots__" in vars(cls):
             raise UnsupportedError("a slot that `__init__` does not take is not compiled")
         if value is not None and cls.__dataclass_params__.frozen:
             instances.set_attribute(t, owner, name, value)
         elif value is not None:
             with t.seal():
-                objects.set_attribute(t, owner, name, value)
+                t.evaluator.set_attribute(t, owner, name, value)
     finish = instances.special(t, owner, "__post_init__") if hasattr(cls, "__post_init__") else None
-    return calls.call(t, finish, extra, {}) if finish else NONE
+    return t.evaluator.call(t, finish, extra, {}) if finish else NONE
 
 
 @rule(dataclasses.replace)
@@ -86,7 +86,7 @@ def _replace(t: Tracer, model: Symbolic, /, **changes: Symbolic) -> Symbolic:
     if not fields or len(fields) < len(cls.__dataclass_fields__) or not all(f.init for f in fields):
         raise UnsupportedError(f"`replace` of {describe(model)} is not compiled")
     kept = {
-        f.name: objects.get_attribute(t, model, f.name) for f in fields if f.name not in changes
+        f.name: t.evaluator.get_attribute(t, model, f.name) for f in fields if f.name not in changes
     }
     return instances.construct(t, cls, (), kept | changes)
 
@@ -96,5 +96,5 @@ def replace_items(t: Tracer, model: Symbolic, /, **changes: Symbolic) -> Symboli
     cls = class_of(model)
     if not changes.keys() <= set(cls._fields):
         raise WillRaiseError("an unexpected field name")
-    kept = {name: objects.get_attribute(t, model, name) for name in cls._fields}
+    kept = {name: t.evaluator.get_attribute(t, model, name) for name in cls._fields}
     return Items(cls, tuple((kept | changes).values()))

@@ -10,11 +10,13 @@ and set in place on all instances of its class.
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hotloop.frontend import calls, findings, heap, loading, objects
+from hotloop.frontend import binding, findings, heap, loading
 from hotloop.frontend.errors import UnsupportedError, WillRaiseError
 from hotloop.frontend.kinds import is_named_tuple
 from hotloop.frontend.table import rule
@@ -70,6 +72,25 @@ def _bound(t: Tracer, owner: Symbolic, cls: type, name: str) -> Method:
     return Method(owner, name, function)
 
 
+def accessor(t: Tracer, cls: type, name: str, which: str) -> Symbolic:
+    descriptor = t.inputs.attribute(Static(cls), name)
+    assert isinstance(descriptor, Static)
+    return t.inputs.attribute(descriptor, which)
+
+
+def call_getter(t: Tracer, cls: type, name: str, owner: Symbolic) -> Symbolic:
+    """Python can resume in it only if its result is that of the expression being traced."""
+    getter = accessor(t, cls, name, "fget")
+    resumable = isinstance(t.node, ast.Attribute) and not hasattr(class_of(owner), "__getattr__")
+    with contextlib.nullcontext() if resumable else t.seal():
+        return t.evaluator.call(t, getter, [owner], {})
+
+
+def call_setter(t: Tracer, setter: Symbolic, *args: Symbolic) -> None:
+    t.node = t.frame.position.statement  # Nothing else of it is left to do.
+    t.evaluator.call(t, setter, args, {})
+
+
 def use(t: Tracer, owner: Static | Foreign, name: str, *, writing: bool) -> None:
     """Note how an attribute is used, and start over if the ways disagree."""
     if isinstance(owner, Foreign) and owner.source in t.made:
@@ -109,7 +130,7 @@ def get_attribute(t: Tracer, owner: Foreign | Instance | Items, name: str) -> Sy
     if not is_plain_class(cls) and not is_named_tuple(cls):
         raise UnsupportedError(f"the attribute {name!r} of {describe(owner)} is not compiled")
     if type(found) is property:
-        return objects.call_getter(t, cls, name, owner)
+        return call_getter(t, cls, name, owner)
     if isinstance(owner, Instance) and name in owner.items:
         return owner.items[name]
     if is_method(found):
@@ -134,7 +155,7 @@ def get_attribute(t: Tracer, owner: Foreign | Instance | Items, name: str) -> Sy
     if found is ABSENT or slot:
         error = UnsupportedError if hasattr(cls, "__getattr__") else WillRaiseError
         raise error(f"{describe(owner)} has no attribute {name!r}")
-    return objects.get_attribute(t, Static(cls), name)
+    return t.evaluator.get_attribute(t, Static(cls), name)
 
 
 def inherited(t: Tracer, after: type, instance: Symbolic, name: str) -> Symbolic:
@@ -145,7 +166,7 @@ def inherited(t: Tracer, after: type, instance: Symbolic, name: str) -> Symbolic
     if base is object and name == "__init__":
         return Static(_nothing)
     if base and type(found) is property:
-        return objects.call_getter(t, base, name, instance)
+        return call_getter(t, base, name, instance)
     if base and isinstance(found, staticmethod):
         return t.inputs.attribute(Static(base), name)
     if base and isinstance(found, classmethod):
@@ -224,7 +245,7 @@ def construct(
         and is_generated(cls.__new__)
         and cls.__init__ is object.__init__
     ):
-        bound = calls.bind(t, maker, [Static(cls), *args], kwargs)
+        bound = binding.bind(t, maker, [Static(cls), *args], kwargs)
         return Items(cls, tuple(bound[name] for name in cls._fields))
     if not (ordinary and is_plain_class(cls) and cls.__new__ is object.__new__):
         raise UnsupportedError(f"calling {cls.__qualname__} is not compiled")
@@ -234,7 +255,7 @@ def construct(
         if args or kwargs:
             raise WillRaiseError(f"{cls.__qualname__} takes no arguments")
         return blank(t, cls)
-    return calls.inline(t, Static(_initialized), [blank(t, cls), initializer, *args], kwargs)
+    return t.evaluator.inline(t, Static(_initialized), [blank(t, cls), initializer, *args], kwargs)
 
 
 def is_generated(function: Any) -> bool:

@@ -1,7 +1,7 @@
 """Merges the values that a variable has on different paths.
 
-A form says what several values have in common, and which parts of them differ and so have to
-travel as results of an `if` or a `loop`. Values of different types merge into a tagged union.
+The values are widened to one form (see `forms`), flattened into the results of an `if` or a `loop`,
+and rebuilt from those. Values of different types merge into a tagged union.
 
 A list, dict or instance that exists only while tracing travels as its parts, and arrives as a copy.
 Nothing can tell, unless something else refers to it too. Then it has to be a real object.
@@ -10,12 +10,26 @@ Nothing can tell, unless something else refers to it too. Then it has to be a re
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from typing import Any, NoReturn
 
 from hotloop.frontend.assumptions import LARGEST_SIZE
 from hotloop.frontend.errors import UnsupportedError
+from hotloop.frontend.forms import (
+    ArrayForm,
+    Form,
+    ObjectForm,
+    RecordForm,
+    Same,
+    ScalarForm,
+    UnionForm,
+    can_be_object,
+    is_alike,
+    keys_of,
+    pieces_of,
+    types_of,
+)
 from hotloop.frontend.kinds import Contents
 from hotloop.frontend.layouts import layout_of
 from hotloop.frontend.tracer import Tracer
@@ -23,7 +37,6 @@ from hotloop.frontend.values import (
     DEAD,
     UNBOUND,
     Array,
-    Cursor,
     Foreign,
     Instance,
     Items,
@@ -39,16 +52,14 @@ from hotloop.frontend.values import (
     class_of,
     describe,
     parts_of,
-    python_int,
     reachable,
 )
 from hotloop.ir import sizes
-from hotloop.ir.dtypes import INT64, DType
+from hotloop.ir.dtypes import INT64
 from hotloop.ir.graph import (
     OBJECT,
     ArrayType,
     Block,
-    Layout,
     Operand,
     Type,
     Undefined,
@@ -62,72 +73,6 @@ from hotloop.ir.sizes import Expr
 _SMALL = 16
 MOST_OPTIONS = 6
 _NO_SITES: frozenset[Hashable] = frozenset()
-
-
-@dataclass(frozen=True, eq=False)
-class Same:
-    value: Symbolic
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and identical(self.value, other.value)
-
-    __hash__ = None  # type: ignore[assignment]
-
-
-@dataclass(frozen=True)
-class ScalarForm:
-    dtype: DType
-    python: bool
-
-
-@dataclass(frozen=True)
-class ArrayForm:
-    dtype: DType
-    shape: tuple[Expr | None, ...]
-    order: tuple[int, ...]
-    layout: Layout
-    writeable: bool
-    derived: bool  # on every path, so it is never the object that owns the memory
-    typical: tuple[int | None, ...] = field(compare=False)  # each size, if all paths agree on one
-
-
-@dataclass(frozen=True)
-class ObjectForm:
-    cls: type
-    contents: Contents | None = field(compare=False)
-
-
-@dataclass(frozen=True)
-class RecordForm:
-    """Also of a range, a slice or a method."""
-
-    cls: Any
-    keys: tuple[Any, ...]
-    parts: tuple[Form, ...]
-    sites: frozenset[Hashable]
-
-
-@dataclass(frozen=True)
-class UnionForm:
-    options: tuple[Form, ...]
-
-
-Form: TypeAlias = (
-    "Same | ScalarForm | ArrayForm | ObjectForm | RecordForm | UnionForm | tuple[Form, ...]"
-)
-
-
-def identical(a: Symbolic, b: Symbolic) -> bool:
-    match a, b:
-        case tuple(), tuple():
-            return len(a) == len(b) and all(map(identical, a, b))
-        case Static(pinned=True), Static(pinned=True):
-            return a.value is b.value or (
-                type(a.value) is type(b.value) is str and a.value == b.value
-            )
-        case (Scalar(), Scalar()) | (Cursor(), Cursor()):
-            return a == b
-    return a is b
 
 
 class Joiner:
@@ -179,9 +124,9 @@ class Joiner:
             case Foreign():
                 return ObjectForm(value.cls, value.contents)
             case Record() | Range() | Slice() | Method():
-                parts, sites = self.form(_parts(value)), getattr(value, "sites", _NO_SITES)
+                parts, sites = self.form(pieces_of(value)), getattr(value, "sites", _NO_SITES)
                 assert isinstance(parts, tuple)
-                return RecordForm(class_of(value) or Method, _keys(value), parts, sites)
+                return RecordForm(class_of(value) or Method, keys_of(value), parts, sites)
         if value is UNBOUND or value is DEAD:
             return Same(value)
         self._refuse(value)
@@ -219,7 +164,7 @@ class Joiner:
         kept: list[Form] = []
         for option in options:
             value = option.value if isinstance(option, Same) else DEAD
-            if self._t.has_heap and _can_be_object(value) and classes[class_of(value)] > 3:
+            if self._t.has_heap and can_be_object(value) and classes[class_of(value)] > 3:
                 assert isinstance(value, Static)
                 option = self.form(self._t.inputs.as_real(value.value, self._source(value)))
             if isinstance(option, ObjectForm) and option in kept:
@@ -239,13 +184,13 @@ class Joiner:
             self._t.guesses.unify(form.contents or unknown, contents or unknown)
 
     def _place(self, options: list[Form], value: Symbolic) -> int | None:
-        return next((k for k, option in enumerate(options) if _alike(option, value)), None)
+        return next((k for k, option in enumerate(options) if is_alike(option, value)), None)
 
     def _widen_alike(self, form: Form, value: Symbolic) -> Form:
         if isinstance(form, tuple) and isinstance(value, tuple):
             return tuple(map(self.widen, form, value))
         if isinstance(form, RecordForm):
-            parts = tuple(map(self.widen, form.parts, _parts(value)))
+            parts = tuple(map(self.widen, form.parts, pieces_of(value)))
             return replace(form, parts=parts, sites=form.sites.union(getattr(value, "sites", ())))
         if isinstance(form, ObjectForm) and isinstance(value, Static):
             value = self._t.inputs.as_real(value.value, self._source(value))
@@ -273,7 +218,7 @@ class Joiner:
         if isinstance(form, Same):
             return []
         if value is DEAD:
-            return [Undefined(type_) for type_ in _types(form)]
+            return [Undefined(type_) for type_ in types_of(form)]
         match form, value:
             case ScalarForm(), Scalar():
                 return [value.operand]
@@ -282,7 +227,7 @@ class Joiner:
             case RecordForm(), _:
                 mutable = isinstance(value, Record) and not issubclass(form.cls, tuple)
                 self._copied += [value] * mutable
-                return self.flatten(form.parts, _parts(value))
+                return self.flatten(form.parts, pieces_of(value))
             case ArrayForm(), Array():
                 lengths = [b for a, b in zip(form.shape, value.shape, strict=True) if a is None]
                 return [*lengths, value.view.transpose(form.order)]
@@ -367,64 +312,7 @@ class Joiner:
         return expr
 
 
-def _parts(value: Symbolic) -> tuple[Symbolic, ...]:
-    if isinstance(value, Range):
-        return tuple(map(python_int, (value.start, value.stop, value.step)))
-    return (value.start, value.stop, value.step) if isinstance(value, Slice) else parts_of(value)
-
-
-def _keys(value: Symbolic) -> tuple[Any, ...]:
-    if isinstance(value, Method):
-        return ((value.name, value.function),)
-    return tuple(
-        value.items if isinstance(value, Keywords | Instance) else range(len(_parts(value)))
-    )
-
-
 def _is_chain(record: Items | Keywords | Instance) -> bool:
     """Whether it holds another that was made in the same place, and so may have no end."""
     inner = (part for part in reachable(*parts_of(record)) if isinstance(part, Record))
     return any(not part.sites.isdisjoint(record.sites) for part in inner)
-
-
-def _can_be_object(value: Symbolic) -> bool:
-    if not isinstance(value, Static) or callable(value.value):
-        return False
-    return type(value.value) is str or not value.pinned
-
-
-def _alike(form: Form, value: Symbolic) -> bool:
-    match form, value:
-        case ScalarForm(), Scalar():
-            return (form.dtype, form.python) == (value.dtype, value.python)
-        case ObjectForm(), Foreign():
-            return form.cls is value.cls
-        case ObjectForm(), Static():
-            return form.cls is type(value.value) and _can_be_object(value)
-        case RecordForm(), Record() | Range() | Slice() | Method():
-            return form.cls is (class_of(value) or Method) and form.keys == _keys(value)
-        case ArrayForm(), Array():
-            same_type = form.dtype is value.dtype and len(form.shape) == len(value.shape)
-            return same_type and form.writeable == value.writeable
-        case tuple(), tuple():
-            return len(form) == len(value)
-    return form == Same(value)
-
-
-def _types(form: Form) -> Iterator[Type]:
-    match form:
-        case ScalarForm():
-            yield form.dtype
-        case ObjectForm():
-            yield OBJECT
-        case ArrayForm():
-            yield from [INT64] * form.shape.count(None)
-            yield ArrayType(form.dtype, (sizes.ZERO,) * len(form.shape), form.layout)
-        case RecordForm():
-            yield from _types(form.parts)
-        case UnionForm():
-            yield INT64
-            yield from _types(form.options)
-        case tuple():
-            for item in form:
-                yield from _types(item)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType
 
 from hotloop.frontend.trees import SCOPES, walk, walk_scope
@@ -31,6 +31,17 @@ _EVALUATORS = frozenset(["eval", "evaluate", "query"])  # of numexpr and pandas
 def iterator_name(loop: ast.stmt) -> str:
     """The hidden variable that holds a `for` loop's iterator."""
     return f".it{loop.lineno}.{loop.col_offset}"
+
+
+def marking_shared(source: ast.expr, mark: Callable[[ast.expr], ast.expr]) -> ast.expr:
+    """What a loop runs over, with a mark on each part that may be an iterator that others hold."""
+    match source:
+        case ast.Call(ast.Name("range")) | ast.Constant() | ast.Tuple() | ast.List():
+            return source
+        case ast.Call(ast.Name("zip" | "enumerate" | "reversed") as maker, args, keywords):
+            parts = [marking_shared(arg, mark) for arg in args]
+            return ast.copy_location(ast.Call(maker, parts, keywords), source)
+    return mark(source)
 
 
 def is_iterator_name(name: str) -> bool:

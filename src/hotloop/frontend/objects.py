@@ -1,13 +1,10 @@
-"""Attributes and items of whatever a variable holds."""
+"""Attributes of whatever a variable holds."""
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import enum
 import functools
 import inspect
-import operator
 import random
 import types
 from collections import Counter, deque
@@ -17,38 +14,26 @@ import numpy as np
 
 from hotloop.frontend import (
     attributes,
-    calls,
     dict_methods,
     dicts,
     generated,
     instances,
-    iterables,
     list_methods,
-    lists,
     texts,
 )
-from hotloop.frontend.arrays import indexing
 from hotloop.frontend.arrays.functions import attribute as numeric_attribute
 from hotloop.frontend.arrays.setting import set_array_attribute
 from hotloop.frontend.callees import GENERATORS
 from hotloop.frontend.coerce import (
-    as_index,
     evaluated,
-    fixed,
-    is_tuple,
-    items_of,
-    non_negative,
-    range_length,
-    wrong_type,
 )
 from hotloop.frontend.control import each_type
 from hotloop.frontend.errors import UnsupportedError, WillRaiseError
-from hotloop.frontend.kinds import SHORT, is_named_tuple
-from hotloop.frontend.table import Rule, function_rule
+from hotloop.frontend.kinds import is_named_tuple
+from hotloop.frontend.table import Rule
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import (
     UNBOUND,
-    UNKNOWN,
     Array,
     Foreign,
     Instance,
@@ -61,17 +46,12 @@ from hotloop.frontend.values import (
     Static,
     Symbolic,
     class_of,
-    concrete,
     describe,
-    is_none,
     literal,
-    number_type,
     python_int,
 )
-from hotloop.ir import sizes
 
 _ABSENT = object()
-_GRIDS: tuple[type, ...] = tuple(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
 _CONSTANTS = (np.dtype, np.finfo, np.iinfo)
 _PLAIN_GETTERS: tuple[Any, ...] = tuple(
     cls.__getattribute__ for cls in (object, type, tuple, str, list, dict, types.SimpleNamespace)
@@ -232,7 +212,7 @@ def stored_attribute(t: Tracer, owner: Static, name: str) -> Symbolic:
     cls = type(held)
     ordinary = not isinstance(held, type) and cls.__getattribute__ in _PLAIN_GETTERS
     if ordinary and type(inspect.getattr_static(cls, name, None)) is property:
-        return call_getter(t, cls, name, owner)
+        return instances.call_getter(t, cls, name, owner)
     slot = isinstance(inspect.getattr_static(cls, name, None), types.MemberDescriptorType)
     if has_plain_lookup(held) and (slot or not hasattr(cls, name)):
         t.ask(owner, lambda subject: hasattr(subject, name))
@@ -242,20 +222,6 @@ def stored_attribute(t: Tracer, owner: Static, name: str) -> Symbolic:
     _refuse(owner, name)
 
 
-def _accessor(t: Tracer, cls: type, name: str, which: str) -> Symbolic:
-    descriptor = t.inputs.attribute(Static(cls), name)
-    assert isinstance(descriptor, Static)
-    return t.inputs.attribute(descriptor, which)
-
-
-def call_getter(t: Tracer, cls: type, name: str, owner: Symbolic) -> Symbolic:
-    """Python can resume in it only if its result is that of the expression being traced."""
-    getter = _accessor(t, cls, name, "fget")
-    resumable = isinstance(t.node, ast.Attribute) and not hasattr(class_of(owner), "__getattr__")
-    with contextlib.nullcontext() if resumable else t.seal():
-        return calls.call(t, getter, [owner], {})
-
-
 def set_attribute(t: Tracer, owner: Symbolic, name: str, value: Symbolic) -> None:
     cls = class_of(owner)
     if isinstance(owner, Array):
@@ -263,7 +229,7 @@ def set_attribute(t: Tracer, owner: Symbolic, name: str, value: Symbolic) -> Non
     elif not isinstance(owner, Static | Foreign | Instance):
         attributes.declare(t, owner, name)
     elif attributes.has_plain_setter(cls) and type(instances.in_class(cls, name)) is property:
-        _call_setter(t, _accessor(t, cls, name, "fset"), owner, value)
+        instances.call_setter(t, instances.accessor(t, cls, name, "fset"), owner, value)
     elif not isinstance(owner, Static) and attributes.has_plain_setter(cls):
         instances.set_attribute(t, owner, name, value)
     elif isinstance(owner, Static) and (real := instances.as_real(t, owner, name)):
@@ -273,109 +239,3 @@ def set_attribute(t: Tracer, owner: Symbolic, name: str, value: Symbolic) -> Non
         assert isinstance(owner, Static)
         instances.use(t, owner, name, writing=True)
         t.frame.variables[variable] = value
-
-
-def _call_setter(t: Tracer, setter: Symbolic, *args: Symbolic) -> None:
-    t.node = t.frame.position.statement  # Nothing else of it is left to do.
-    calls.call(t, setter, args, {})
-
-
-def _is_indexed_by_data(t: Tracer, owner: Symbolic, key: Symbolic) -> bool:
-    """Whether a sequence had better be real: a few numbers can be chosen from as they are."""
-    cls = class_of(owner)
-    if not t.has_heap or cls not in lists.SEQUENCES:
-        return False
-    ends = (key.start, key.stop, key.step) if isinstance(key, Slice) else (key,)
-    indices = [as_index(t, end) for end in ends if not is_none(end)]
-    decided = all(t.assumptions.example(index) is not None for index in indices)
-    if isinstance(owner, Static):
-        held = owner.value
-        if cls is str or lists.is_real(lists.real_if_long(t, owner)):
-            return True
-        numbers = len(held) <= SHORT and all(map(number_type, held))
-        return not decided and (isinstance(key, Slice) or not numbers)
-    items = items_of(t, owner) or ()
-    few = len(items) <= SHORT and all(isinstance(item, Scalar | Array | Static) for item in items)
-    return not decided and (isinstance(key, Slice) or not few)
-
-
-def get_item(t: Tracer, owner: Symbolic, key: Symbolic) -> Symbolic:
-    match owner:
-        case Array():
-            return indexing.get_item(t, owner, key)
-        case Static(held) if type(held) in _GRIDS and (
-            rule := function_rule(type(held).__getitem__)
-        ):
-            return rule(t, Static(t.inputs.pin(owner)), key)
-        case Range(start, _, step) if isinstance(key, Scalar):
-            length = non_negative(t, t.narrow(range_length(t, owner)))
-            return python_int(start + step * indexing.position(t, as_index(t, key), length))
-        case Static(range()) if isinstance(key, Scalar):
-            return get_item(t, iterables.iterable(t, owner), key)
-        case Static(held) if held is np.s_:
-            t.inputs.pin(owner)
-            return key
-        case Static(str() | enum.EnumType() as text, pinned=True) if concrete(key) is not UNKNOWN:
-            return literal(evaluated(operator.getitem, text, concrete(key)))
-    if isinstance(word := concrete(owner), str) and isinstance(key, Slice):
-        ends = concrete((key.start, key.stop, key.step))
-        if ends is not UNKNOWN:
-            return literal(evaluated(operator.getitem, word, slice(*ends)))
-    if isinstance(owner, Scalar) and owner.python:
-        raise WillRaiseError(f"indexing {describe(owner)}")
-    if dicts.is_dict(owner):
-        return dicts.get_item(t, owner, key)
-    if isinstance(owner, Items | Static | tuple) and _is_indexed_by_data(t, owner, key):
-        owner = lists.real(t, owner)
-    if lists.is_real(owner):
-        return lists.get_item(t, owner, key)
-    if method := instances.special(t, owner, "__getitem__"):
-        return calls.call(t, method, [key], {})
-    items = items_of(t, owner)
-    if items is None:
-        raise (
-            wrong_type(owner, "what is indexed")
-            if is_none(owner)
-            else UnsupportedError(f"indexing {describe(owner)} is not compiled")
-        )
-    if isinstance(key, Slice):
-        part = items[slice(*(_whole(t, end) for end in (key.start, key.stop, key.step)))]
-        return part if is_tuple(owner) else lists.new(t, part)
-    if not items:
-        raise WillRaiseError("indexing an empty sequence")
-    index = as_index(t, key)
-    if (
-        not all(isinstance(item, Scalar) for item in items)
-        and t.assumptions.example(index) is not None
-    ):
-        index = sizes.integer(t.assumptions.fix(index) or 0)
-    return iterables.item_at(t, items, indexing.position(t, index, sizes.integer(len(items))))
-
-
-def _whole(t: Tracer, end: Symbolic) -> int | None:
-    if is_none(end):
-        return None
-    value: int = fixed(t, python_int(as_index(t, end)), "the slice of a tuple")
-    return value
-
-
-def set_item(t: Tracer, owner: Symbolic, key: Symbolic, value: Symbolic) -> None:
-    if isinstance(owner, Array):
-        indexing.set_item(t, owner, key, value)
-    elif dicts.is_dict(owner):
-        dicts.set_item(t, owner, key, value)
-    elif class_of(owner) in (list, deque):
-        list_methods.set_item(t, owner, key, value)
-    elif method := instances.special(t, owner, "__setitem__"):
-        _call_setter(t, method, key, value)
-    else:
-        raise UnsupportedError(f"writing to {describe(owner)} is not compiled")
-
-
-def delete_item(t: Tracer, owner: Symbolic, key: Symbolic) -> None:
-    if dicts.is_dict(owner):
-        dicts.delete_item(t, owner, key)
-    elif class_of(owner) in (list, deque):
-        list_methods.delete_item(t, owner, key)
-    else:
-        raise UnsupportedError(f"deleting from {describe(owner)} is not compiled")

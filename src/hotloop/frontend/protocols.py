@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hotloop.frontend import calls, dicts, instances, iterables, lists
+from hotloop.frontend import dicts, instances, iterables, lists
 from hotloop.frontend.coerce import as_index, is_tuple, truth, wrong_type
 from hotloop.frontend.control import each_type
 from hotloop.frontend.errors import UnsupportedError, WillRaiseError
@@ -40,7 +40,7 @@ def call(t: Tracer, owner: Symbolic, name: str, *args: Symbolic) -> Symbolic | N
     if (method := instances.special(t, owner, name)) is None:
         return None
     with t.seal():
-        return calls.call(t, method, args, {})
+        return t.evaluator.call(t, method, args, {})
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -91,7 +91,7 @@ def operate_in_place(t: Tracer, method: Method, value: Symbolic) -> Symbolic:
         raise UnsupportedError(f"{method.name} that may give NotImplemented is not compiled")
     assert isinstance(statement, ast.AugAssign)
     t.node = statement.op
-    return calls.call(t, method, [value], {})
+    return t.evaluator.call(t, method, [value], {})
 
 
 def truth_of(t: Tracer, value: Symbolic) -> Operand:

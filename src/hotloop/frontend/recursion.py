@@ -17,7 +17,8 @@ from types import CodeType
 
 from hotloop.frontend import control, heap, loading
 from hotloop.frontend.errors import UnsupportedError
-from hotloop.frontend.joins import Form, Joiner, Same, identical
+from hotloop.frontend.forms import Form, Same, identical
+from hotloop.frontend.joins import Joiner
 from hotloop.frontend.snapshots import Snapshot
 from hotloop.frontend.tracer import Frame, Tracer
 from hotloop.frontend.values import Items, Scalar, Static, Symbolic, Union, reachable

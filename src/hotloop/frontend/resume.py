@@ -19,7 +19,7 @@ from typing import Any
 
 from hotloop.frontend import blocks, iterators
 from hotloop.frontend.continuations import Continuation, Jump, build, plain_parameters
-from hotloop.frontend.names import SOLVERS, Loop, called_name, iterator_name
+from hotloop.frontend.names import SOLVERS, Loop, called_name, iterator_name, marking_shared
 from hotloop.frontend.normalize import assign, load
 from hotloop.frontend.syntax import Position, Syntax
 from hotloop.frontend.trees import SCOPES, children, located
@@ -126,13 +126,8 @@ def _restore(
     return body
 
 
-def _private(node: ast.expr) -> ast.expr:
-    """What a loop runs over, with each iterator that other code may hold marked as shared."""
+def _shared(node: ast.expr) -> ast.expr:
     match node:
-        case ast.Call(ast.Name("range")):
-            return node
-        case ast.Call(ast.Name("zip" | "enumerate" | "reversed") as maker, args, keywords):
-            return ast.copy_location(ast.Call(maker, list(map(_private, args)), keywords), node)
         case ast.Call(function, args, keywords) if called_name(node) in _FOLLOWED:
             return located(ast.Call(load(".followed"), [function, *args], keywords), node)
         case ast.Starred(value):
@@ -200,7 +195,7 @@ class _Writer:
                 made = ast.If(fill(test), self.block(body), self.block(orelse))
                 return [ast.copy_location(made, node)]
             case ast.For():
-                start = _call(".start", _private(fill(node.iter)))
+                start = _call(".start", marking_shared(fill(node.iter), _shared))
                 first = assign(iterator_name(node), start, node.iter)
                 return [first, self._loop(node), *self._release(node)]
             case ast.While():

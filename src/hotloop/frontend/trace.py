@@ -8,8 +8,18 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
-from hotloop.frontend import arrays, builtins, copying, iterators, reflection, statements
-from hotloop.frontend.calls import bind, code_of
+from hotloop.frontend import (
+    arrays,
+    builtins,
+    calls,
+    copying,
+    iterators,
+    objects,
+    protocols,
+    reflection,
+    statements,
+)
+from hotloop.frontend.binding import bind, code_of
 from hotloop.frontend.errors import (
     CompileError,
     PathEnded,
@@ -22,7 +32,7 @@ from hotloop.frontend.findings import Findings
 from hotloop.frontend.names import is_iterator_name
 from hotloop.frontend.snapshots import Exit
 from hotloop.frontend.syntax import Position, Syntax
-from hotloop.frontend.tracer import Frame, TraceOptions, Tracer
+from hotloop.frontend.tracer import Evaluator, Frame, TraceOptions, Tracer
 from hotloop.frontend.values import UNBOUND, Cursor, Static, Symbolic
 from hotloop.ir.direct import is_direct
 from hotloop.ir.graph import OBJECT, ArrayType, Block, Graph, Location, Node, View
@@ -37,6 +47,14 @@ RULES = (
     copying,
     reflection,
 )  # Importing these fills the table of library functions.
+_EVALUATOR = Evaluator(
+    calls.call,
+    calls.inline,
+    objects.get_attribute,
+    objects.set_attribute,
+    protocols.truth_of,
+    statements.run_function,
+)
 _BOOKKEEPING = frozenset(["call", "check", "exit", "unbox", "unbox_array", "dim", "stride", "if"])
 
 
@@ -83,7 +101,8 @@ def trace(
     found = Findings()
     while True:
         with contextlib.suppress(RestartError):
-            return _attempt(Tracer(options, found), function, syntax, args, keywords, start)
+            t = Tracer(options, found, _EVALUATOR)
+            return _attempt(t, function, syntax, args, keywords, start)
 
 
 def _attempt(
@@ -161,8 +180,8 @@ def _finish(t: Tracer, body: Block) -> Trace:
     graph.estimates = _estimates(t, graph)
     graph.next_id = t.builder.next_id
     verify(graph, Form.ARRAY, after="tracing")
-    calls = any(map(_is_opaque, body.walk()))
-    return Trace(graph, t.inputs.constants, t.exits, t.notes, worked or not calls)
+    is_calling = any(map(_is_opaque, body.walk()))
+    return Trace(graph, t.inputs.constants, t.exits, t.notes, worked or not is_calling)
 
 
 def _mark_work(t: Tracer, block: Block, worked: bool) -> bool:

@@ -8,7 +8,7 @@ array made after the snapshot is no such effect: repeating the work makes the ar
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import CodeType
@@ -44,6 +44,18 @@ class TraceOptions:
     has_draws: Callable[[], bool] = lambda: False  # whether the back end can run `draw`
     heap: bool = False  # the back end can make direct calls
     shifts_as_slices: bool = False  # `pad` and `roll` are never gathers, so their reach shows
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """The ways back to the top of the front end, for the parts below that run the user's code."""
+
+    call: Callable[[Tracer, Symbolic, Sequence[Symbolic], Mapping[str, Symbolic]], Symbolic]
+    inline: Callable[[Tracer, Static, Sequence[Symbolic], Mapping[str, Symbolic]], Symbolic]
+    get_attribute: Callable[[Tracer, Symbolic, str], Symbolic]
+    set_attribute: Callable[[Tracer, Symbolic, str, Symbolic], None]
+    truth_of: Callable[[Tracer, Symbolic], Operand]
+    run_function: Callable[[Tracer], Symbolic]
 
 
 @dataclass(eq=False)
@@ -84,9 +96,11 @@ class _Question:
 
 
 class Tracer:
-    def __init__(self, options: TraceOptions, found: findings.Findings) -> None:
+    def __init__(
+        self, options: TraceOptions, found: findings.Findings, evaluator: Evaluator
+    ) -> None:
         self.options, self.findings, self.guesses = options, found, Guesses()
-        self.heap = options.heap
+        self.evaluator, self.heap = evaluator, options.heap
         self.builder = Builder()
         self.facts = self.builder.facts
         self.assumptions = Assumptions(self.builder)

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import calls, iterables, objects
+from hotloop.frontend import binding, calls, iterables, objects, subscripts
 from hotloop.frontend.coerce import as_index, items_of, mapping_of, truth
 from hotloop.frontend.errors import PathEnded, RetraceError, TooLargeError, UnsupportedError
 from hotloop.frontend.operators import ABSOLUTE, OPERATORS, Operator, in_place, operate
@@ -61,8 +61,8 @@ def proxies_allowed(t: Tracer) -> Iterator[None]:
 def _call_on_proxies(
     t: Tracer, function: Static, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]
 ) -> Symbolic:
-    session, code = _Session(t), calls.code_of(t, function)
-    bound = {name: session.wrap(x) for name, x in calls.bind(t, function, args, kwargs).items()}
+    session, code = _Session(t), binding.code_of(t, function)
+    bound = {name: session.wrap(x) for name, x in binding.bind(t, function, args, kwargs).items()}
     names = code.co_varnames
     given = [bound.pop(name) for name in names[: code.co_argcount]]
     extra = iter(names[code.co_argcount + code.co_kwonlyargcount :])
@@ -227,10 +227,10 @@ class Proxy:
         return self._apply(_call, self, args, kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._apply(objects.get_item, self, key)
+        return self._apply(subscripts.get_item, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._session.apply(objects.set_item, self, key, value)
+        self._session.apply(subscripts.set_item, self, key, value)
 
     def __bool__(self) -> bool:
         return bool(self._session.apply(_decided, self))

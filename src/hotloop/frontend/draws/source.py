@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from hotloop.frontend import calls
 from hotloop.frontend.arrays.core import as_numeric, broadcast_shape, filled, stretched
 from hotloop.frontend.arrays.creation import new_shape
 from hotloop.frontend.coerce import element
@@ -75,7 +74,7 @@ class Source:
         self.t.allow_effect()
         location = self.t.builder.location
         try:
-            return calls.inline(self.t, Static(helper), [self.owner, *args], {})
+            return self.t.evaluator.inline(self.t, Static(helper), [self.owner, *args], {})
         except CompileError as error:
             raise CompileError(error.reason, *location) from None
 

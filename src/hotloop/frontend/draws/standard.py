@@ -6,7 +6,6 @@ import functools
 
 import numpy as np
 
-from hotloop.frontend import calls
 from hotloop.frontend.arrays.core import as_array, cast, number, require_writeable
 from hotloop.frontend.coerce import ONE, ZERO, as_index, range_length
 from hotloop.frontend.draws import sequences
@@ -115,7 +114,7 @@ def _length(t: Tracer, items: Symbolic, *also: type) -> Expr:
     """Of a sequence that is not empty."""
     if class_of(items) not in (list, tuple, str, range, *also):
         raise NoLoweringError("an unusual sequence")
-    length = as_index(t, calls.call(t, Static(len), [items], {}))
+    length = as_index(t, t.evaluator.call(t, Static(len), [items], {}))
     t.require(sizes.ONE, length)
     return length
 

@@ -7,7 +7,7 @@
 
 The result, the arguments and their objects, the random state, the output and what was plotted are
 checked against plain Python, which is timed again in every process. The exit status is 1 if hotloop
-gets a case wrong or fails on it.
+gets a case wrong or fails on it. A peer that fails, or is past its limit, counts as 1×.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import json
 import statistics
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -23,7 +24,8 @@ from rich.table import Table
 from rich.text import Text
 
 from real.cases import CASES, PROJECTS
-from real.worker import Job, Result, run_isolated
+from real.worker import Job, Result
+from suite.processes import run_together
 
 COMPILERS = ("hotloop", "numba", "torch")
 Results = dict[str, dict[str, Result]]  # by case, then by compiler
@@ -42,7 +44,11 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         "--explain", action="store_true", help="time nothing: check hotloop, and show what compiles"
     )
     add("--budget", type=float, default=0.5, help="seconds of timing for each table cell (0.5)")
-    add("--timeout", type=float, default=60, help="seconds before a process is stopped (60)")
+    add("--compile-limit", type=float, default=60, help="seconds for a peer to compile a case (60)")
+    add(
+        "--together", type=int, default=1, help="cases that a peer compiles at once, one a core (1)"
+    )
+    add("--timeout", type=float, default=120, help="seconds before a process is stopped (120)")
     add("--json", type=Path, metavar="FILE", help="write every figure to this file")
     arguments = parser.parse_args(argv)
     if arguments.list:
@@ -53,8 +59,9 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     wanted = {CASES[name].project for name in arguments.only}
     if missing := sorted(name for name in wanted if not (arguments.folder / name).is_dir()):
         parser.error(f"{arguments.folder} has no checkout of {', '.join(missing)}; see --list")
-    if not (arguments.budget > 0 and arguments.timeout > 0):
-        parser.error("--budget and --timeout must be positive")
+    limits = arguments.budget, arguments.timeout, arguments.compile_limit, arguments.together
+    if not all(limit > 0 for limit in limits):
+        parser.error("--budget, --timeout, --compile-limit and --together must be positive")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"cannot write {arguments.json}: there is no folder {arguments.json.parent}")
     installed = [name for name in COMPILERS if importlib.util.find_spec(name)]
@@ -82,6 +89,12 @@ def speed_table(results: Results, compilers: list[str]) -> Table:
     for label, floor in (("a failure as 1×", 0), ("a slowdown as 1× too", 1)):
         means = [statistics.geometric_mean(max(x or 1, floor) for x in c) for c in columns]
         table.add_row("geometric mean", label, "", *(f"{mean:.2f}×" for mean in means))
+    if "hotloop" in compilers and len(compilers) > 1:  # No time limit can sway these rows.
+        ours = columns[compilers.index("hotloop")]
+        pairs = [[(x, y or 1) for x, y in zip(column, ours) if x] for column in columns]
+        for k, label in enumerate(("where it is right", "hotloop on those cases")):
+            means = [both and statistics.geometric_mean(p[k] for p in both) for both in pairs]
+            table.add_row("geometric mean", label, "", *(f"{m:.2f}×" if m else "" for m in means))
     return table
 
 
@@ -102,6 +115,16 @@ def loss_table(results: Results) -> Table:
     return table
 
 
+def run_column(arguments: argparse.Namespace, compiler: str) -> Iterator[tuple[str, Result]]:
+    """hotloop goes alone, since it times its own code as it warms up."""
+    budget, limit = 0 if arguments.explain else arguments.budget, arguments.compile_limit
+    step = 1 if compiler == "hotloop" else arguments.together
+    for start in range(0, len(arguments.only), step):
+        names = arguments.only[start : start + step]
+        jobs = [Job(str(arguments.folder), name, compiler, budget, limit) for name in names]
+        yield from zip(names, run_together(jobs, arguments.timeout, {}))
+
+
 def main(argv: list[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     if arguments.list:
@@ -109,21 +132,21 @@ def main(argv: list[str] | None = None) -> int:
             names = [name for name, case in CASES.items() if case.project == project.split("/")[1]]
             print(f"github.com/{project} at {commit}: {', '.join(names)}")
         return 0
-    results: Results = {}
-    budget = 0 if arguments.explain else arguments.budget
-    for name in arguments.only:
-        row = results[name] = {}
-        for compiler in arguments.compilers:
-            job = Job(str(arguments.folder), name, compiler, budget)
-            result = row[compiler] = run_isolated(job, arguments.timeout)
+    results: Results = {name: {} for name in arguments.only}
+    for compiler in arguments.compilers:
+        for name, result in run_column(arguments, compiler):
+            results[name][compiler] = result
             detail = result.detail if arguments.explain else result.detail.partition("\n")[0]
             stream = sys.stdout if arguments.explain else sys.stderr
             print(f"{name:20} {compiler:8} {cell(result)} {detail}", file=stream, flush=True)
-        if arguments.json:  # An interrupted run keeps what it measured.
-            arguments.json.write_text(json.dumps(results, default=vars, indent=1), encoding="utf-8")
+            if arguments.json:  # An interrupted run keeps what it measured.
+                text = json.dumps(results, default=vars, indent=1)
+                arguments.json.write_text(text, encoding="utf-8")
     if not arguments.explain:
         console = Console(width=None if sys.stdout.isatty() else 200)
         console.print(speed_table(results, arguments.compilers))
+        if arguments.compilers != ["hotloop"]:
+            console.print(f"A peer had {arguments.compile_limit:g} s to compile each case.")
         if "hotloop" in arguments.compilers:
             console.print(loss_table(results))
     return int(any(row["hotloop"].status != "ok" for row in results.values() if "hotloop" in row))

@@ -31,10 +31,20 @@ def differences(want: Any, got: Any, path: str, *, same_types: bool) -> Iterator
             yield f"{path} has the keys {list(got)}, not {list(want)}"
         for key in want.keys() & got.keys():
             yield from differences(want[key], got[key], f"{path}[{key!r}]", same_types=same_types)
-    elif hasattr(want, "__dict__") and want is not got:
-        yield from differences(vars(want), vars(got), f"vars({path})", same_types=same_types)
+    elif want is not got and (state := _state(want)) is not None:
+        yield from differences(state, _state(got), f"vars({path})", same_types=same_types)
     elif want != got:
         yield f"{path} is {got!r:.40}, not {want!r:.40}"
+
+
+def _state(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    if isinstance(value, np.random.RandomState):
+        return value.get_state()
+    if hasattr(value, "__dict__"):
+        return vars(value)
+    return value.__getstate__() if hasattr(value, "__slots__") else None
 
 
 def _is_close(want: np.ndarray, got: np.ndarray) -> bool:

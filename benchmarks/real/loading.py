@@ -7,6 +7,7 @@ data-set packages, which would be measured in their place, or have to be install
 import ast
 import importlib
 import sys
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -55,6 +56,7 @@ class Checkout:
         for name in ABSENT:
             parent, _, child = name.rpartition(".")
             module = sys.modules[name] = ModuleType(name)
+            module.__spec__ = ModuleSpec(name, None)
             module.__getattr__ = self.window.__getattr__
             module.pause = self.window.pause
             if parent:

@@ -2,17 +2,16 @@
 
 import contextlib
 import copy
+import importlib
 import io
 import json
 import logging
 import os
 import random
 import signal
-import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FunctionType
@@ -24,7 +23,7 @@ from real.cases import CASES
 from real.comparing import differences
 from real.loading import Checkout, WindowClosed
 from suite import timing
-from suite.worker import Faults
+from suite.worker import Faults, wait_for_turn
 
 WARM_UP_SECONDS, WARM_UP_CALLS = 1.0, 12
 """hotloop is called for this long, waits for its compiler aside, and at least this often."""
@@ -34,8 +33,13 @@ WARM_UP_SECONDS, WARM_UP_CALLS = 1.0, 12
 class Job:
     folder: str
     case: str
-    compiler: str
+    framework: str
     budget: float  # seconds of timing. With none, hotloop compiles at first sight and explains.
+    compile_limit: float  # seconds for a peer's first two calls
+    builds: str | None = None
+
+    def result(self, **fields: Any) -> "Result":
+        return Result(**fields)
 
 
 @dataclass(frozen=True)
@@ -51,30 +55,22 @@ class Result:
         return self.python_seconds / self.seconds if self.seconds and self.python_seconds else None
 
 
-def run_isolated(job: Job, timeout: float) -> Result:
-    with tempfile.TemporaryDirectory(prefix="hotloop-programs-") as folder:
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "HOTLOOP_CACHE_DIR": os.path.join(folder, "cache"),
-        }
-        answer, log = Path(folder, "result.json"), Path(folder, "log")
-        command = [sys.executable, "-m", "real.worker", json.dumps(vars(job)), answer]
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                command, cwd=folder, env=environment, stdout=output, stderr=output, process_group=0
-            )
-        try:
-            status = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return Result("timeout", f"over {timeout:g} s")
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # With the compilers that it started.
-                process.wait()
-        if status != 0 or not answer.exists():
-            last_lines = log.read_text(encoding="utf-8", errors="replace").splitlines()[-3:]
-            return Result("crash", " ".join([f"exit status {status}", *last_lines]))
-        return Result(**json.loads(answer.read_text(encoding="utf-8")))
+class OutOfTime(BaseException):
+    """Not an `Exception`, which a compiler would catch to try another way."""
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise OutOfTime
+
+    previous = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 0.5)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
 
 
 @dataclass
@@ -130,7 +126,6 @@ class Caller:
 def under_numba(plain: Caller) -> tuple[Caller, str]:
     """With `njit` on it and on each function of its project or, failing that, in object mode."""
     import numba
-    from numba.core.errors import NumbaError
 
     def compiled(value: Any) -> Any:
         return numba.njit(value) if isinstance(value, FunctionType) else value
@@ -147,50 +142,69 @@ def under_numba(plain: Caller) -> tuple[Caller, str]:
     caller = Caller(compiled(plain.function), arguments, plain.checkout, helpers)
     try:
         caller.call()
-    except (NumbaError, numba.core.errors.UnsupportedBytecodeError):
+    except Exception:  # Some of its refusals are plain assertions.
         return replace(plain, function=numba.jit(plain.function, forceobj=True)), "object mode"
     return caller, ""
 
 
+def under_torch(plain: Caller) -> tuple[Caller, str]:
+    import torch
+
+    return replace(plain, function=torch.compile(plain.function)), ""
+
+
+def import_peer(name: str) -> None:
+    """Ahead of the time limit, and of the stand-ins for packages that it may look for."""
+    # Each process has one core, and torch need not try out the processor's instructions anew.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+    importlib.import_module("torch._inductor.compile_fx" if name == "torch" else name)
+
+
+def warm_up(caller: Caller, expected: dict[str, Any], job: Job) -> str | None:
+    """Call until all is compiled. Says what is wrong, if a call is."""
+    ours, calls, spent = job.framework == "hotloop", 0, 0.0
+    while calls < 2 or (ours and job.budget and (calls < WARM_UP_CALLS or spent < WARM_UP_SECONDS)):
+        start = time.perf_counter()
+        if wrong := caller.difference(expected, same_types=ours):
+            return f"call {calls + 1}: {wrong}"
+        calls, spent = calls + 1, spent + time.perf_counter() - start
+        if ours:
+            sys.modules["hotloop"].wait()
+    return None
+
+
 def measure(job: Job) -> Result:
-    case = CASES[job.case]
+    case, ours, detail = CASES[job.case], job.framework == "hotloop", ""
+    if not ours:
+        import_peer(job.framework)
     checkout = Checkout(Path(job.folder, case.project))
     np.random.seed(0)
     function, *arguments = case.prepare(checkout, np.random.default_rng(0))
-    plain, ours, detail = Caller(function, arguments, checkout), job.compiler == "hotloop", ""
+    plain = Caller(function, arguments, checkout)
     expected = plain.call()[0]
     if ours:
         import hotloop
 
         mode = "adaptive" if job.budget else "sync"
         caller = replace(plain, function=hotloop.jit(function, mode=mode))
-    elif job.compiler == "numba":
-        caller, detail = under_numba(plain)
-        expected["arguments"] = [
-            new if callable(old) else old
-            for old, new in zip(expected["arguments"], caller.arguments)
-        ]
+        wrong = warm_up(caller, expected, job)
     else:
-        import torch
-
-        caller = replace(plain, function=torch.compile(function))
-
-    def problem() -> str | None:
-        return caller.difference(expected, same_types=ours)
-
-    calls, spent = 0, 0.0
-    while calls < 2 or (ours and job.budget and (calls < WARM_UP_CALLS or spent < WARM_UP_SECONDS)):
-        start = time.perf_counter()
-        if wrong := problem():
-            return Result("wrong", f"call {calls + 1}: {wrong}")
-        calls, spent = calls + 1, spent + time.perf_counter() - start
-        if ours:
-            hotloop.wait()
+        with time_limit(job.compile_limit):
+            caller, detail = {"numba": under_numba, "torch": under_torch}[job.framework](plain)
+            expected["arguments"] = [
+                new if isinstance(old, FunctionType) else old
+                for old, new in zip(expected["arguments"], caller.arguments)
+            ]
+            wrong = warm_up(caller, expected, job)
+    if wrong:
+        return Result("wrong", wrong)
+    wait_for_turn()
     if not job.budget:
         return Result("ok", caller.function.explain() if ours else detail)
     between = hotloop.wait if ours else lambda: None
     seconds, python_seconds = timing.medians([caller.sample, plain.sample], job.budget, between)
-    if wrong := problem():
+    if wrong := caller.difference(expected, same_types=ours):
         return Result("wrong", f"warm call: {wrong}")
     result = Result("ok", detail, seconds, python_seconds)
     if ours:
@@ -206,6 +220,8 @@ def main(job_text: str, answer: str) -> None:
     logging.getLogger("hotloop").addHandler(faults)
     try:
         result = measure(job)
+    except OutOfTime:
+        result = Result("timeout", f"not compiled in {job.compile_limit:g} s")
     except Exception as error:
         result = Result("error", f"{type(error).__name__}: {error}"[:300])
     if faults.messages and result.status == "ok":

@@ -40,6 +40,9 @@ class Job:
     builds: str | None = None
     """Where Numba and DaCe keep what they compile, if it is to outlast the job."""
 
+    def result(self, **fields: Any) -> "Result":
+        return Result(**{"port": self.port, **fields})
+
 
 @dataclass(frozen=True)
 class Result:

@@ -174,10 +174,16 @@ def set_item(t: Tracer, mapping: Symbolic, key: Symbolic, value: Symbolic) -> No
         _require_ordinary(t, mapping)
         t.frame.variables[attributes.declare_entry(t, mapping, name)] = value
     else:
-        target, slot = _real(t, changeable(t, mapping), key)
-        heap.expect(t, slot, value)
-        heap.expect(t, heap.slot_of(t, target, KEYS), key)
+        target = expect_entry(t, changeable(t, mapping), key, value)
         heap.change(t, target, "set_entry", target, key, value)
+
+
+def expect_entry(t: Tracer, mapping: Foreign, key: Symbolic, value: Symbolic) -> Foreign:
+    """Note that a real dict is about to get an entry."""
+    target, slot = _real(t, mapping, key)
+    heap.expect(t, slot, value)
+    heap.expect(t, heap.slot_of(t, target, KEYS), key)
+    return target
 
 
 def _require_ordinary(t: Tracer, mapping: Static) -> None:

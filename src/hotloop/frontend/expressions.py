@@ -35,6 +35,7 @@ from hotloop.frontend.coerce import truth
 from hotloop.frontend.control import branch, each_type
 from hotloop.frontend.errors import UnsupportedError, WillRaiseError
 from hotloop.frontend.growth import checked_tuple
+from hotloop.frontend.iterators import SELECTIONS
 from hotloop.frontend.names import CONSUMERS, called_name
 from hotloop.frontend.operators import OPERATORS, operate
 from hotloop.frontend.table import FUNCTIONS
@@ -52,13 +53,7 @@ from hotloop.frontend.values import (
     python_bool,
 )
 
-_ITERATORS: tuple[object, ...] = (
-    zip,
-    enumerate,
-    reversed,
-    itertools.product,
-    itertools.combinations,
-)
+_ITERATORS: tuple[object, ...] = (zip, enumerate, reversed, itertools.product, *SELECTIONS)
 _ITERATORS += (itertools.count, np.ndindex, np.ndenumerate)
 _ARRAYS = (np.sum, np.prod, np.min, np.max, np.any, np.all)  # They take a generator for an object.
 _KINDS: dict[type, str] = {

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -15,6 +17,12 @@ _RANGE, _TUPLE, _ARRAY, _LIST = (type(iter(sample)) for sample in (range(0), (),
 _TEXTS, _BACKWARDS = (type(iter("a")), type(iter("\u0100"))), type(reversed([0]))
 _MOVABLE = (_RANGE, _TUPLE, _ARRAY, _LIST, _BACKWARDS, *_TEXTS, zip, enumerate, reversed)
 _MOST_KEYS = 1024  # that are copied to follow a loop, which may well break at the first
+_MOST_SELECTED = 1 << 22  # items in all the tuples that are listed ahead of a loop
+SELECTIONS: dict[Any, Callable[[int, int], int]] = {  # with how many there are
+    itertools.permutations: math.perm,
+    itertools.combinations: math.comb,
+    itertools.combinations_with_replacement: lambda n, r: math.comb(max(n + r - 1, 0), r),
+}
 _VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 
 
@@ -95,6 +103,25 @@ def shared(value: Any) -> Any:
     if type(value) is dict and len(value) <= _MOST_KEYS:
         return _counted(iter(value), Entries(value, tuple(value), "keys"))
     return itertools.chain(value) if type(value) in _MOVABLE else value
+
+
+def selections(function: Any, pool: Sequence[Any], width: int) -> list[tuple[Any, ...]]:
+    """All that one of `SELECTIONS` gives. It takes its items at the start, so none can tell."""
+    if SELECTIONS[function](len(pool), width) * width > _MOST_SELECTED:
+        raise OverflowError
+    return list(function(pool, width))
+
+
+def listed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`followed`, for a loop that takes all the items."""
+    is_pairs = function is itertools.combinations and args[1:] == (2,)
+    if any(function is one for one in SELECTIONS) and args and not (kwargs or is_pairs):
+        args = pool, *rest = tuple(args[0]), *args[1:]
+        if function is itertools.permutations and not rest:
+            rest = [len(pool)]
+        with contextlib.suppress(OverflowError, TypeError, ValueError):
+            return iter(selections(function, pool, *rest))
+    return followed(function, *args, **kwargs)
 
 
 def followed(function: Any, /, *args: Any, **kwargs: Any) -> Any:

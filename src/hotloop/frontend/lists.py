@@ -16,7 +16,7 @@ from hotloop.frontend import findings, heap, loading
 from hotloop.frontend.coerce import as_index, fixed, is_tuple, items_of
 from hotloop.frontend.errors import UnsupportedError
 from hotloop.frontend.inputs import LONGEST_SEQUENCE
-from hotloop.frontend.kinds import ITEMS, SHORT, Contents, Kind, are_alike, kind_of
+from hotloop.frontend.kinds import ITEMS, SHORT, Contents, Kind, Slot, are_alike, kind_of
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import (
     Foreign,
@@ -103,6 +103,15 @@ def derived(t: Tracer, source: Value, model: Foreign, cls: type | None = None) -
     if contents and model.cls is str:
         t.guesses.add(t.guesses.slot(contents, ITEMS), Kind(str))
     return heap.made(t, source, cls or model.cls, contents)
+
+
+def of_tuples(t: Tracer, source: Value, slots: Sequence[Slot]) -> Foreign:
+    """A new list of tuples, whose items are like those of some slots."""
+    contents, short = t.guesses.shared(("tuples", t.site)), len(slots) <= SHORT
+    kind = Kind(tuple, length=len(slots) if short else None)
+    inner = t.guesses.add(t.guesses.slot(contents, ITEMS), kind)
+    inner.slots.update(enumerate(slots) if short else [(ITEMS, slots[0])])
+    return heap.made(t, source, list, contents)
 
 
 def item(t: Tracer, owner: Foreign, index: Symbolic) -> Symbolic:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any
 
 import numpy as np
 
-from hotloop.frontend import heap, iterables, lists
+from hotloop.frontend import folds, heap, iterables, lists
 from hotloop.frontend.arrays.core import copied
 from hotloop.frontend.coerce import ONE as PYTHON_ONE
 from hotloop.frontend.coerce import ZERO as PYTHON_ZERO
@@ -22,19 +23,24 @@ from hotloop.frontend.iterators import (
     Crossed,
     Elements,
     Pairs,
+    selections,
 )
 from hotloop.frontend.kinds import ITEMS, Contents
+from hotloop.frontend.names import may_stop_early
 from hotloop.frontend.table import rule
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import (
+    NONE,
     Array,
     Foreign,
     Range,
+    Static,
     Symbolic,
     Walk,
     Zipped,
     class_of,
     describe,
+    is_none,
     python_int,
 )
 from hotloop.ir.sizes import ONE, ZERO
@@ -111,5 +117,28 @@ def _ndenumerate(t: Tracer, arr: Symbolic) -> Symbolic:
 @rule(itertools.combinations)
 def _combinations(t: Tracer, iterable: Symbolic, r: Symbolic) -> Symbolic:
     if fixed(t, python_int(as_index(t, r)), "`r`") != 2:
-        raise UnsupportedError("combinations other than pairs are not compiled")
+        return _selections(itertools.combinations, t, iterable, r)
     return Walk(Pairs, (_pool(t, iterable),))
+
+
+def _selections(function: Any, t: Tracer, iterable: Symbolic, r: Symbolic = NONE) -> Symbolic:
+    """They are listed ahead of the loop."""
+    if may_stop_early(t.frame.position.statement):
+        raise UnsupportedError(f"a search of `{function.__name__}` that may stop is not compiled")
+    source = iterables.iterable(t, iterable)
+    if is_none(r):
+        r = python_int(iterables.fixed_length(t, source))
+    width = fixed(t, python_int(as_index(t, r)), "`r`")
+    if not 0 <= width <= iterables.LONGEST_UNROLLED:
+        raise UnsupportedError("selections of very many items are not compiled")
+    pool = lists.readable(t, folds.listed(t, source, real=True))
+    found = heap.apply(t, selections, Static(function), pool, python_int(width))
+    return lists.of_tuples(t, found, [heap.slot_of(t, pool)] * width)
+
+
+rule(itertools.permutations)(functools.partial(_selections, itertools.permutations))
+
+
+@rule(itertools.combinations_with_replacement)
+def _with_replacement(t: Tracer, iterable: Symbolic, r: Symbolic) -> Symbolic:
+    return _selections(itertools.combinations_with_replacement, t, iterable, r)

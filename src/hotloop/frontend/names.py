@@ -12,8 +12,8 @@ Loop = ast.For | ast.While
 Names = frozenset[str]
 # Functions and methods that are done with an iterable when they return.
 CONSUMERS = frozenset(
-    """all any deque dict extend fromiter fsum join list max min next prod reduce set sorted sum
-    tuple update""".split()
+    """Counter all any deque dict extend fromiter fsum join list max min next prod reduce set
+    sorted sum tuple update""".split()
 )
 # SciPy's functions that take one of the user's, and call it many times.
 SOLVERS = frozenset(
@@ -86,6 +86,15 @@ def loaded_names(root: ast.AST) -> list[str]:
 
 def called_name(call: ast.Call) -> str:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+
+
+def may_stop_early(statement: ast.stmt) -> bool:
+    """Whether it may leave an iterator before the end."""
+    return any(
+        isinstance(node, ast.Break | ast.Return)
+        or (isinstance(node, ast.Call) and called_name(node) in ("any", "all", "next", "zip"))
+        for node in walk(statement)[1:]
+    )
 
 
 def frame_reader(definition: ast.AST) -> str | None:

@@ -1,8 +1,8 @@
 """Rewrites a function's AST into a smaller language that means the same.
 
 Afterwards a statement has at most one effect of its own, which comes last; no loop has an `else`;
-every `while` is `while True`; `super()` names its arguments; and `global` and `nonlocal` are gone.
-So execution can resume at any statement.
+every `while` is `while True`; `super()` names its arguments; and `global` and `nonlocal` are gone,
+as is a `match` on plain values. So execution can resume at any statement.
 The names made here start with a dot, which no name of the user's can.
 """
 
@@ -12,7 +12,7 @@ import ast
 import itertools
 from collections import Counter
 
-from hotloop.frontend import generators
+from hotloop.frontend import generators, patterns
 from hotloop.frontend.trees import located, walk_scope
 
 
@@ -85,6 +85,8 @@ class _Normalizer:
                 return self._loop(node)
             case ast.Break() if flag := self._flags[-1]:
                 return [assign(flag, ast.Constant(False), node), node]
+            case ast.Match() if branches := patterns.as_branches(node, self._name):
+                return self.block(branches)
             case ast.If() | ast.With() | ast.Try() | ast.TryStar() | ast.Match():
                 parts = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
                 for part, name in itertools.product(parts, ("body", "orelse", "finalbody")):

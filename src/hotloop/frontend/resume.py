@@ -14,12 +14,20 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from types import CellType, CodeType
 from typing import Any
 
 from hotloop.frontend import blocks, iterators
 from hotloop.frontend.continuations import Continuation, Jump, build, plain_parameters
-from hotloop.frontend.names import SOLVERS, Loop, called_name, iterator_name, marking_shared
+from hotloop.frontend.names import (
+    SOLVERS,
+    Loop,
+    called_name,
+    iterator_name,
+    marking_shared,
+    may_stop_early,
+)
 from hotloop.frontend.normalize import assign, load
 from hotloop.frontend.syntax import Position, Syntax
 from hotloop.frontend.trees import SCOPES, children, located
@@ -28,6 +36,7 @@ __all__ = ["Continuation", "resume_at", "with_gates"]
 
 _NONE = ast.Constant(None)
 _FOLLOWED = ("product", "combinations", "ndindex", "ndenumerate", "keys", "values", "items")
+_LISTED = [function.__name__ for function in iterators.SELECTIONS]
 
 
 def resume_at(
@@ -126,8 +135,12 @@ def _restore(
     return body
 
 
-def _shared(node: ast.expr) -> ast.expr:
+def _shared(loop: ast.For, node: ast.expr) -> ast.expr:
     match node:
+        case ast.Call(function, args, keywords) if called_name(
+            node
+        ) in _LISTED and not may_stop_early(loop):
+            return located(ast.Call(load(".listed"), [function, *args], keywords), node)
         case ast.Call(function, args, keywords) if called_name(node) in _FOLLOWED:
             return located(ast.Call(load(".followed"), [function, *args], keywords), node)
         case ast.Starred(value):
@@ -146,6 +159,7 @@ class _Writer:
         self._hosting = False  # writing an island's loop where it stands, inside its block
         helpers = {".start": iter, ".locals": locals, ".take": _take, ".map": map, ".Jump": Jump}
         helpers |= {".shared": iterators.shared, ".followed": iterators.followed}
+        helpers[".listed"] = iterators.listed
         self.cells = {name: CellType(helper) for name, helper in helpers.items()}
 
     def redirected(self, body: list[ast.stmt], cell: str, names: Collection[str]) -> list[ast.stmt]:
@@ -195,7 +209,7 @@ class _Writer:
                 made = ast.If(fill(test), self.block(body), self.block(orelse))
                 return [ast.copy_location(made, node)]
             case ast.For():
-                start = _call(".start", marking_shared(fill(node.iter), _shared))
+                start = _call(".start", marking_shared(fill(node.iter), partial(_shared, node)))
                 first = assign(iterator_name(node), start, node.iter)
                 return [first, self._loop(node), *self._release(node)]
             case ast.While():

@@ -32,7 +32,7 @@ KNOWN: list[tuple[Any, Rule]] = []  # each function itself, or its name, with it
 _NAMED: dict[str, Rule] = {}  # as "module:name", until the program has imported that module
 
 _FORMULAS = """arranging contractions counting distributions einsum elementwise grids padding
-    searching sequences small_matrices sorting special statistics stencils""".split()
+    scipy_matrices searching sequences small_matrices sorting special statistics stencils""".split()
 
 
 @functools.cache

@@ -143,7 +143,7 @@ def _solutions(xp: Namespace, a: Any, order: int, out: Any, right: Callable[...,
 
 
 @formula(np.linalg.inv)
-def _inv(xp: Namespace, a: Any) -> Any:
+def inv(xp: Namespace, a: Any) -> Any:
     a, order = _square(xp, a)
     out = xp.empty((*a.shape[:-2], order, order), _result_type(a))
     _solutions(xp, a, order, out, lambda *at: at[-1] == at[-2])
@@ -151,7 +151,7 @@ def _inv(xp: Namespace, a: Any) -> Any:
 
 
 @formula(np.linalg.solve)
-def _solve(xp: Namespace, a: Any, b: Any) -> Any:
+def solve(xp: Namespace, a: Any, b: Any) -> Any:
     (a, order), b = _square(xp, a), xp.asarray(b)
     if not b.ndim:
         raise NoLoweringError("a scalar on the right")
@@ -186,7 +186,7 @@ def _of_factors(xp: Namespace, a: Any, *quantities: tuple[Callable[..., Any], bo
 
 
 @formula(np.linalg.det)
-def _det(xp: Namespace, a: Any) -> Any:
+def det(xp: Namespace, a: Any) -> Any:
     def determinant(factors: _Factors) -> Any:
         return math.prod(factors.pivots, start=factors.sign())
 
@@ -209,7 +209,7 @@ _SIGN_AND_LOGARITHM = type(np.linalg.slogdet([[1]]))
 
 
 @formula(np.linalg.cholesky)
-def _cholesky(xp: Namespace, a: Any, /, *, upper: Any = False) -> Any:
+def cholesky(xp: Namespace, a: Any, /, *, upper: Any = False) -> Any:
     a, order = _square(xp, a)
     out = xp.empty((*a.shape[:-2], order, order), _result_type(a))
     source, target = (a.mT, out.mT) if upper else (a, out)

@@ -4,6 +4,7 @@ import inspect
 import pickle
 import textwrap
 import traceback
+from importlib.machinery import SourceFileLoader
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import hotloop
 from hotloop.auto import loops
 from hotloop.auto.gates import LoopGate, layout_of
+from hotloop.auto.instrument import instrument
 from hotloop.auto.session import Session
 from hotloop.frontend.source_check import nested_code
 
@@ -251,3 +253,31 @@ def test_a_loop_whose_runs_are_short_is_not_moved_for_long(compiled, monkeypatch
     f = outcome(gated)[1]["f"]
     assert [f(1) for _ in range(12)] == [7] * 12
     assert gate.outlined and not gate.open
+
+
+def test_a_module_gets_its_gates_from_an_earlier_run_unless_anything_has_changed(
+    tmp_path, monkeypatch
+):
+    made, path = [], tmp_path / "program.py"
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    monkeypatch.setattr("sys.pycache_prefix", None)
+    monkeypatch.setattr(
+        "hotloop.auto.session.instrument", lambda *a, **k: made.append(1) or instrument(*a, **k)
+    )
+
+    def load(step, mode="sync"):
+        path.write_text(f"s = 0\nif True:\n    for i in range(9):\n        s += i * {step}\n")
+        session, source = Session(mode), path.read_bytes()
+        loader = SourceFileLoader("program", str(path))
+        code = session.with_gates(source, compile(source, str(path), "exec"), loader)
+        session.watcher.stop()
+        return code
+
+    load(1)
+    code = load(1)
+    assert len(made) == 1 and outcome(code)[1]["s"] == 36 and native_calls(code)
+    load(2)
+    load(2, "adaptive")
+    (kept,) = (tmp_path / "__pycache__").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-9])
+    assert outcome(load(2, "adaptive"))[1]["s"] == 72 and len(made) == 4

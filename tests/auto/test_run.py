@@ -1,5 +1,7 @@
 """`hotloop run` beside `python`."""
 
+import multiprocessing
+
 import pytest
 
 SURROUNDINGS = """
@@ -186,3 +188,28 @@ def test_load_ext(folder):
     finished = folder.python(script, HOTLOOP_MODE="sync", IPYTHONDIR=str(folder.path))
     assert finished.stderr == ""
     assert finished.stdout.splitlines()[-2:] == ["36 78.0 8 9.0", "['<module>', 'f']"]
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_workers_that_are_new_interpreters_compile_too(folder, method):
+    if method not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"there is no {method} here")
+    script = folder.write(
+        "main.py",
+        """
+        import multiprocessing, sys
+        def work(n):
+            s = 0
+            for i in range(n):
+                s += i * i
+            return s
+        def job(n):
+            total, adaptive = work(n), eval("sys.modules.get('hotloop.adaptive')")
+            return total, bool(adaptive and adaptive.runtime().cache.stats().hits)
+        if __name__ == "__main__":
+            with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+                print(pool.map(job, [4]))
+        """,
+    )
+    done = folder.hotloop("run", "--mode", "sync", script, method)
+    assert (done.stdout, done.stderr) == ("[(14, True)]\n", "")

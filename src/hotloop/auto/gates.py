@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -121,12 +122,24 @@ class LoopGate(WatchedGate):
     __slots__ = ()
 
     def __init__(
-        self, session: Session, code: CodeType, scope: Scope, loop: ast.For | ast.While, depth: int
+        self,
+        session: Session,
+        code: CodeType,
+        find: Callable[[], tuple[Scope, ast.For | ast.While]],
+        depth: int,
     ) -> None:
         super().__init__(session, code)
-        self.scope, self.loop = scope, loop
+        self._find = functools.cache(find)  # The source is parsed only once a loop is hot.
         self.depth = depth  # the loops around it
         self.outlined: Outlined | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return self._find()[0]
+
+    @property
+    def loop(self) -> ast.For | ast.While:
+        return self._find()[1]
 
     def begin(
         self, variables: dict[str, Any], iterator: Any, cells: FunctionType | None

@@ -13,16 +13,14 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from types import CodeType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hotloop.auto import scopes
-from hotloop.auto.gates import EntryGate, Layout, LoopGate, Scope, WatchedGate
+from hotloop.auto.gates import Scope
 from hotloop.auto.looks import NUMERICAL_MODULES, Looks
+from hotloop.auto.plans import Plan, key_of
 from hotloop.frontend.names import iterator_name, marking_shared
 from hotloop.frontend.source_check import nested_code, quietly
-
-if TYPE_CHECKING:
-    from hotloop.auto.session import Session
 
 _ENTRY = """
 if {G}.open and (
@@ -63,22 +61,22 @@ _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
 
 def instrument(
-    session: Session, tree: ast.Module, plain: CodeType, compiler: Callable[[ast.Module], CodeType]
-) -> CodeType:
-    """What `compiler` makes of a tree, which is `plain`, but with gates."""
+    tree: ast.Module,
+    plain: CodeType,
+    compiler: Callable[[ast.Module], CodeType],
+    *,
+    everywhere: bool,
+) -> Plan:
+    """What `compiler` makes of a tree, which is `plain`, but with places for gates."""
     try:
-        writer = _Writer(session, tree, plain)
+        writer = _Writer(tree, plain, everywhere)
         gated = ast.Module(writer.scope(tree, plain), tree.type_ignores)
-        if not writer.gates or writer.imported & _READ_BYTECODE:
-            return plain
-        with quietly(plain.co_filename):
-            return writer.filled(compiler(gated))
+        if writer.gates and not writer.imported & _READ_BYTECODE:
+            with quietly(plain.co_filename):
+                return writer.plan._replace(code=compiler(gated))
     except (SyntaxError, RecursionError):  # It was nested almost as deeply as Python allows.
-        return plain
-
-
-def _key(code: CodeType) -> tuple[str, int]:
-    return code.co_name, code.co_firstlineno
+        pass
+    return Plan(None, {}, {}, {})
 
 
 def _template(text: str, at: ast.AST, **holes: str) -> list[ast.stmt]:
@@ -113,11 +111,10 @@ def _shared(gate: ast.expr, node: ast.expr) -> ast.expr:
 
 
 class _Writer:
-    def __init__(self, session: Session, tree: ast.Module, plain: CodeType) -> None:
-        self._session = session
-        self._codes = {_key(code): code for code in nested_code(plain)}
-        self._layouts: dict[tuple[str, int], Layout] = {}
-        self.gates: dict[str, WatchedGate] = {}  # by the constant that stands for each
+    def __init__(self, tree: ast.Module, plain: CodeType, everywhere: bool) -> None:
+        self._everywhere = everywhere
+        self._codes = {key_of(code): code for code in nested_code(plain)}
+        self.plan, self.gates = Plan(None, {}, {}, {}), 0
         self.imported: set[str] = set()
         self._looks = Looks()
         self._note_imports(tree.body)
@@ -133,47 +130,46 @@ class _Writer:
             for name in _BLOCKS:
                 self._note_imports(getattr(node, name, ()))
 
-    def _stand_in(self, gate: WatchedGate) -> str:
-        text = f"\0hotloop gate {len(self.gates)}"
-        self.gates[text] = gate
-        return text
+    def _stand_in(self) -> str:
+        self.gates += 1
+        return f"\0hotloop gate {self.gates}"
 
     def _is_wanted(self, body: Sequence[ast.stmt], *, loop: bool) -> bool:
-        return self._session.at_first_sight or self._looks.is_numerical(body, loop=loop)
+        return self._everywhere or self._looks.is_numerical(body, loop=loop)
 
     def scope(self, node: Scope, code: CodeType) -> list[ast.stmt]:
         """The new body of a module or a function."""
-        layout = self._layouts[_key(code)] = Layout(code)
+        self.plan.loops[key_of(code)] = []
         if isinstance(node, ast.Module):
-            return self._block(node.body, _Around(node, layout), 0)
+            return self._block(node.body, _Around(node, code), 0)
         if code.co_flags & _SUSPENDS or (
             not (wanted := self._is_wanted(node.body, loop=False)) and not _has_loop(node)
         ):
             return self._block(node.body, None, 0)
         if scopes.may_read_stack(code) and scopes.reads_stack(node):
             return self._block(node.body, None, 0)
-        body = self._block(node.body, _Around(node, layout), 0)
+        body = self._block(node.body, _Around(node, code), 0)
         if wanted:
-            layout.entry = EntryGate(self._session, code, node.lineno)
             at = int(ast.get_docstring(node, clean=False) is not None)
-            body[at:at] = self._entry(node, layout.entry)
+            body[at:at] = self._entry(node, code)
         return body
 
-    def _entry(self, node: ast.FunctionDef, gate: EntryGate) -> list[ast.stmt]:
+    def _entry(self, node: ast.FunctionDef, code: CodeType) -> list[ast.stmt]:
+        self.plan.entries[key_of(code)] = (text := self._stand_in()), node.lineno
         given = node.args
         positional = [arg.arg for arg in given.posonlyargs + given.args]
         named = [arg.arg for arg in given.kwonlyargs]
-        mangled = gate.code.co_varnames[len(positional) :]
+        mangled = code.co_varnames[len(positional) :]
         arguments = positional + [f"*{arg.arg}" for arg in [given.vararg] if arg]
         arguments += [f"{keyword}={name}" for keyword, name in zip(mangled, named)]
         arguments += [f"**{arg.arg}" for arg in [given.kwarg] if arg]
         return _template(
             _ENTRY,
             node,
-            G=repr(self._stand_in(gate)),
+            G=repr(text),
             names=", ".join(positional + named),
             arguments=", ".join(arguments),
-            cells=_cells(gate.code.co_freevars),
+            cells=_cells(code.co_freevars),
         )
 
     def _block(self, block: Sequence[Any], around: _Around | None, depth: int) -> list[Any]:
@@ -195,25 +191,27 @@ class _Writer:
         for name in _BLOCKS:
             if hasattr(node, name):
                 setattr(made, name, self._block(getattr(node, name), around, depth + is_loop))
-        return self._gated_loop(made, gate, around) if gate and around else made
+        return self._gated_loop(made, node, gate, around) if gate and around else made
 
-    def _loop_gate(self, loop: ast.For | ast.While, around: _Around, depth: int) -> LoopGate | None:
-        layout, lines, gate = around.layout, (loop.lineno, loop.end_lineno or loop.lineno), None
+    def _loop_gate(self, loop: ast.For | ast.While, around: _Around, depth: int) -> str | None:
+        key, lines, gate = key_of(around.code), (loop.lineno, loop.end_lineno or loop.lineno), None
         if not self._is_wanted(loop.body, loop=True):
-            layout.dull.append(lines)
+            self.plan.dull.setdefault(key, []).append(lines)
         elif scopes.can_move(loop) and not (around.may_read_stack and scopes.reads_stack(loop)):
-            gate = LoopGate(self._session, layout.code, around.scope, loop, depth)
-        layout.loops.append((*lines, gate))
+            gate = self._stand_in()
+        self.plan.loops[key].append((lines, gate, loop.col_offset, depth))
         return gate
 
-    def _gated_loop(self, loop: ast.For | ast.While, gate: LoopGate, around: _Around) -> ast.stmt:
-        text, at_top = self._stand_in(gate), isinstance(around.scope, ast.Module)
+    def _gated_loop(
+        self, loop: ast.For | ast.While, plain: ast.stmt, text: str, around: _Around
+    ) -> ast.stmt:
+        at_top = isinstance(around.scope, ast.Module)
         hidden = iterator_name(loop).replace(".", "_DOT_")
         holder = f"{text!r}.iterator" if at_top else hidden
         if at_top:
             trip = _template(_TRIP_AT_TOP_LEVEL, loop, G=repr(text))
         else:
-            restored = sorted(scopes.assigned([gate.loop]) & around.own)
+            restored = sorted(scopes.assigned([plain]) & around.own)
             trip = _template(
                 _TRIP_IN_FUNCTION,
                 loop,
@@ -237,19 +235,6 @@ class _Writer:
         release = _template(f"{holder} = None", loop)  # That closes a generator, as Python would.
         return ast.copy_location(ast.Try([loop], [], [], release), loop)
 
-    def filled(self, code: CodeType) -> CodeType:
-        """With the gates in place of the text that stood for them."""
-        constants = [
-            self.filled(item)
-            if isinstance(item, CodeType)
-            else (self.gates.get(item, item) if isinstance(item, str) else item)
-            for item in code.co_consts
-        ]
-        if all(new is old for new, old in zip(constants, code.co_consts)):
-            return code
-        layout = self._layouts.get(_key(code))
-        return code.replace(co_consts=(*constants, layout) if layout else tuple(constants))
-
 
 @functools.cache
 def _marks_whole_loop() -> bool:
@@ -266,19 +251,19 @@ def _has_loop(node: ast.AST) -> bool:
 class _Around:
     """The function or module that statements are in."""
 
-    def __init__(self, scope: Scope, layout: Layout) -> None:
-        self.scope, self.layout = scope, layout
+    def __init__(self, scope: Scope, code: CodeType) -> None:
+        self.scope, self.code = scope, code
 
     @functools.cached_property
     def shared(self) -> set[str]:
         assert isinstance(self.scope, ast.FunctionDef)
-        return scopes.shared_cells(self.scope, self.layout.code)
+        return scopes.shared_cells(self.scope, self.code)
 
     @functools.cached_property
     def own(self) -> set[str]:
-        return {*self.layout.code.co_varnames, *self.layout.code.co_cellvars} - self.shared
+        return {*self.code.co_varnames, *self.code.co_cellvars} - self.shared
 
     @functools.cached_property
     def may_read_stack(self) -> bool:
         """A function that does has no gates at all."""
-        return isinstance(self.scope, ast.Module) and scopes.may_read_stack(self.layout.code)
+        return isinstance(self.scope, ast.Module) and scopes.may_read_stack(self.code)

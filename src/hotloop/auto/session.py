@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from hotloop.auto import plans
 from hotloop.auto.gates import WatchedGate
 from hotloop.auto.instrument import instrument
 from hotloop.auto.looks import doubt
@@ -79,19 +80,50 @@ class Session:
             return True
         return not file.startswith(self._standard) and not any(part in file for part in _INSTALLED)
 
-    def with_gates(self, source: str | bytes, plain: CodeType) -> CodeType:
+    def with_gates(
+        self, source: str | bytes, plain: CodeType, loader: SourceFileLoader | None = None
+    ) -> CodeType:
         """Given a module's text and the code that Python has made of it."""
         file = plain.co_filename
-        with quietly(file):
-            tree = ast.parse(source, file)
-        return self.instrument(tree, plain, lambda new: compile(new, file, "exec", 0, True))
+
+        @functools.cache
+        def tree() -> ast.Module:
+            with quietly(file):
+                return ast.parse(source, file)
+
+        def make() -> plans.Plan:
+            return self._plan(tree(), plain, lambda new: compile(new, file, "exec", 0, True))
+
+        if loader and isinstance(source, bytes) and self.mode != "off":
+            return self._fitted(plans.kept(loader, source, self.mode, make), plain, tree)
+        return self._fitted(make(), plain, tree)
 
     def instrument(self, tree: ast.Module, plain: CodeType, compiler: Any) -> CodeType:
+        return self._fitted(self._plan(tree, plain, compiler), plain, lambda: tree)
+
+    def _plan(self, tree: ast.Module, plain: CodeType, compiler: Any) -> plans.Plan:
+        if self.mode == "off":
+            return plans.Plan(None, {}, {}, {})
+        return instrument(tree, plain, compiler, everywhere=self.at_first_sight)
+
+    def _fitted(
+        self, plan: plans.Plan, plain: CodeType, tree: Callable[[], ast.Module]
+    ) -> CodeType:
         self.files.add(plain.co_filename)
-        code = plain if self.mode == "off" else instrument(self, tree, plain, compiler)
-        if code is not plain and not self.at_first_sight:
+        if plan.code and not self.at_first_sight:
             self.watcher.start()
-        return code
+        return plans.fitted(self, plan, plain, tree)
+
+    def keep_warnings(self) -> None:
+        """Standard error and the root logger are the program's, but for a fault."""
+
+        def is_fault(record: logging.LogRecord) -> bool:
+            self.warnings.append(record.getMessage())
+            return record.levelno >= logging.ERROR
+
+        if not os.environ.get("HOTLOOP_LOG"):
+            logging.getLogger("hotloop").setLevel(logging.WARNING)
+            logging.getLogger("hotloop").addFilter(is_fault)
 
     @contextlib.contextmanager
     def admitting(
@@ -157,7 +189,7 @@ class _Finder:
 
 
 class _Loader(SourceFileLoader):
-    """Python's cache of bytecode is read and written as usual, and never holds gates."""
+    """Python's own bytecode is read and written as usual, and never holds gates."""
 
     def __init__(self, loader: SourceFileLoader, session: Session) -> None:
         super().__init__(loader.name, loader.path)
@@ -172,4 +204,4 @@ class _Loader(SourceFileLoader):
         except BaseException as error:  # Python trims its import machinery only up to this frame.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        return plain and self._session.with_gates(self.get_data(self.path), plain)
+        return plain and self._session.with_gates(self.get_data(self.path), plain, self)

@@ -6,7 +6,6 @@ import argparse
 import atexit
 import contextlib
 import importlib.util
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -61,14 +60,7 @@ def new_session(arguments: argparse.Namespace, mode: str, *, keep_stacks: bool) 
     except ValueError as error:
         arguments.parser.error(str(error))
     session = Session(mode, arguments.include, keep_stacks=keep_stacks)
-
-    def is_fault(record: logging.LogRecord) -> bool:
-        session.warnings.append(record.getMessage())
-        return record.levelno >= logging.ERROR
-
-    if not os.environ.get("HOTLOOP_LOG"):  # Standard error and the root logger are the program's.
-        logging.getLogger("hotloop").setLevel(logging.WARNING)
-        logging.getLogger("hotloop").addFilter(is_fault)
+    session.keep_warnings()
     return session
 
 

@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 
+from hotloop.auto import workers
 from hotloop.auto.session import Session
 from hotloop.cli import program
 from hotloop.dispatch.decorator import MODES
@@ -49,6 +50,7 @@ def _writable(name: str) -> str:
 def run(arguments: argparse.Namespace) -> int:
     tells = arguments.summary or arguments.json or arguments.report is not None
     session = program.new_session(arguments, arguments.mode, keep_stacks=tells)
+    workers.follow(session)
     if tells:
         program.afterwards(session, functools.partial(_tell, arguments, session))
     return program.launch(arguments, session)

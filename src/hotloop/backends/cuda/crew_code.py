@@ -51,20 +51,20 @@ class CrewCode(PackCode):
         self.add("const Crew grid = whole_grid(nullptr);")
         self._kernel(kernel, "grid", step=False)
 
-    def _node(self, node: Node) -> None:
+    def node(self, node: Node) -> None:
         match self._crew, node.op:
             case "team", "store":
                 self.add("if (leads)")
-                super()._node(node)
+                super().node(node)
             case "team", "fold":
                 self._let(node.results[0], self._fold(node, "team", "team.lane()", "team.lanes"))
             case "grid" | "group" as crew, "load":
                 self._step([node], "false")
-                super()._node(node)
+                super().node(node)
             case "grid" | "group" as crew, "store":
                 self._step([node], "true")
                 self.add(f"if (!{crew}.first())")
-                super()._node(node)
+                super().node(node)
             case "grid" | "group" as crew, "kernel":
                 self._kernel(node, crew, step=True)
             case "grid" | "group" as crew, "fold":
@@ -74,7 +74,7 @@ class CrewCode(PackCode):
             case "grid", "loop" if _suits_one_thread(node):
                 self._delegate(node)
             case _:
-                super()._node(node)
+                super().node(node)
 
     # Order.
 
@@ -126,7 +126,7 @@ class CrewCode(PackCode):
                     if node.op == "check":
                         self.add(f"if (!{text_of(node.operands[0])}) return false;")
                     else:
-                        self._node(node)
+                        self.node(node)
                 self.add(f"key = {text_of(key.operands[1])};", "return true;")
             self.add(";", "if (__syncthreads_or(!passes())) break;")
             with self.under(f"take_turns(key, {start} + threadIdx.x < {count}, [&]() {{"):

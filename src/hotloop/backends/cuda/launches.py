@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from hotloop.backends.cuda import plans
 from hotloop.backends.cuda.bounds import Bounds
-from hotloop.backends.cuda.kernels import WARP, WORDS, Function, Module
+from hotloop.backends.cuda.kernels import WARP, WORDS, Module
 from hotloop.backends.cuda.plans import Sharing
 from hotloop.backends.gpu_common import placement
 from hotloop.backends.gpu_common.host_values import described, listed, text_of
+from hotloop.backends.gpu_common.launches import BaseLauncher, Leave, arguments
 from hotloop.backends.gpu_common.text import Lines
-from hotloop.ir.graph import Graph, Node, Value, View, array_of, dtype_of
-from hotloop.lowering.buffers import Storage
+from hotloop.ir.dtypes import DType
+from hotloop.ir.graph import Graph, Node, Value, View, array_of
 
 _MOST_BLOCKS = 1 << 20
 _MOST_TEAM_THREADS = 1 << 19  # More would make teams larger, and their share of a fold too short.
@@ -21,14 +22,12 @@ _FEW_TRIPS = 1024
 _ONE_BLOCK = 4  # turns that one block takes before it would gain from the help of others
 
 
-class Launcher:
+class Launcher(BaseLauncher):
+    _words = "queue.words"
+
     def __init__(self, out: Lines, module: Module, graph: Graph) -> None:
-        self._out, self._module = out, module
-        self._private = {
-            node.results[0]
-            for node in graph.body.walk()
-            if node.op == "empty" and node.attrs["storage"] is not Storage.OBJECT
-        }
+        super().__init__(out, graph)
+        self._module = module
 
     def kernel(self, node: Node) -> None:
         function = self._module.kernel(node)
@@ -37,7 +36,7 @@ class Launcher:
         blocks = f"min({self._demand(node, Bounds([node]))} // {threads} + 1, {most})"
         with self._out.under(f"if {' and '.join(f'{text_of(n)} > 0' for n in node.exprs())}:"):
             more = ["queue.mailbox"] * plans.has_loop([node])
-            args = ", ".join([blocks, str(threads), *self._arguments(function), *more])
+            args = ", ".join([blocks, str(threads), *arguments(function.params), *more])
             self._out.add(f"{function.name}.launch(queue, {args})")
             self._note_writes([node])
             self._wait([node], is_needed=False)
@@ -45,11 +44,9 @@ class Launcher:
     def fold(self, node: Node) -> None:
         self.sequence([node], node.results, lambda _: None)
 
-    def sequence(
-        self, nodes: Sequence[Node], results: Sequence[Value], leave: Callable[[Node], None]
-    ) -> None:
+    def sequence(self, nodes: Sequence[Node], results: Sequence[Value], leave: Leave) -> None:
         function, out, bounds = self._module.sequence(nodes, results), self._out, Bounds(nodes)
-        args = self._arguments(function)
+        args = arguments(function.params)
         if function.held:
             buffers = [self._buffer(array, bounds) for array in function.held]
             out.add(f"held = {listed([*buffers, 'None'])}")
@@ -70,13 +67,7 @@ class Launcher:
             out.add(f"{function.name}.launch(queue, 1, 1, {', '.join(args)})")
         self._note_writes(nodes)
         self._wait(nodes, is_needed=bool(results or function.exits))
-        if function.exits:
-            with out.under("if taken := unpack_from('q', queue.words, 8)[0]:"):
-                for number, (node, values) in enumerate(function.exits, 1):
-                    with out.under(f"if taken == {number}:"):
-                        self._receive(values)
-                        leave(node)
-        self._receive(results)
+        self._read_back(function.exits, results, leave)
         out.add(*["held = None"] * bool(function.held))
 
     def multiply(self, node: Node) -> None:
@@ -113,13 +104,6 @@ class Launcher:
         shape = [bounds.upper(size) or "" for size in array.array.shape]
         return f"allocate({listed(shape)}, {array.array.dtype})"
 
-    def _arguments(self, function: Function) -> list[str]:
-        args = []
-        for value in function.params:
-            name, is_pair = text_of(value), not array_of(value) and dtype_of(value).kind == "c"
-            args += [f"{name}.real", f"{name}.imag"] if is_pair else [name]
-        return args
-
     def _note_writes(self, nodes: Sequence[Node]) -> None:
         """An array that the device has chosen may be any of those that the launch was given."""
         module, inner = self._module, placement.defined(nodes)
@@ -128,25 +112,10 @@ class Launcher:
         chosen = module.aliases.reached(array for array in targets if array.id in inner)
         given = (module.values[number] for number in placement.needed(nodes)) if chosen else ()
         targets.update(v for v in given if array_of(v) and chosen & module.aliases.roots(v))
-        for number in sorted({array.id for array in targets - self._private} - inner):
-            self._out.add(f"if b{number} and b{number}.mirrored: stale.add(b{number})")
+        self._mark_stale(sorted({array.id for array in targets} - inner))
 
-    def _receive(self, values: Sequence[Value]) -> None:
-        names, layout, then = [], "", []
-        for value in values:
-            number, kind = value.id, dtype_of(value).kind
-            if array_of(value):
-                strides = [f"s{number}_{k}" for k in range(len(value.array.shape))]
-                names += [f"v{number}", f"b{number}", *strides]
-                layout += "q" * (2 + len(strides))
-                buffer = f"held[b{number}] if b{number} >= 0 else None"
-                then += [f"b{number} = {buffer}", f"s{number} = {listed(strides)}"]
-                continue
-            names += [f"v{number}", f"im{number}"][: 1 + (kind == "c")]
-            layout += WORDS[kind]
-            then += [f"v{number} = complex(v{number}, im{number})"] * (kind == "c")
-        if values:
-            self._out.add(f"{', '.join(names)}, = unpack_from('<{layout}', queue.words, 16)", *then)
+    def _layout(self, dtype: DType) -> str:
+        return WORDS[dtype.kind]
 
 
 def _count(nest: Node, bounds: Bounds) -> str:

@@ -131,7 +131,7 @@ class PackCode(ThreadCode):
                     self.add(f"{stored[node]}.at[lane] = {text_of(node.operands[2])};")
                 else:
                     self.add(*["if (counts)"] * (node.op == "store"))
-                    self._node(node)
+                    self.node(node)
             self.add(*[f"if (counts) {include}"] * bool(include))
         self._move(stored, width, "store_{way}<{width}>(&{0}, {1}{count});")
 

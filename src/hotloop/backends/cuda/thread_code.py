@@ -14,7 +14,8 @@ from contextlib import ExitStack, contextmanager
 from hotloop.backends.cuda import arithmetic
 from hotloop.backends.cuda.arithmetic import c_type, element_type, literal
 from hotloop.backends.gpu_common import placement
-from hotloop.backends.gpu_common.text import Lines, polynomial
+from hotloop.backends.gpu_common.text import polynomial
+from hotloop.backends.gpu_common.threads import ThreadPrinter
 from hotloop.ir import primitives, sizes
 from hotloop.ir.aliases import Aliases
 from hotloop.ir.builder import TRUE
@@ -29,7 +30,6 @@ from hotloop.ir.graph import (
     View,
     array_of,
     dtype_of,
-    ids_in,
 )
 from hotloop.ir.sizes import Expr
 from hotloop.lowering.buffers import Storage
@@ -72,11 +72,10 @@ def folder_type(fold: Node) -> str:
     return f"struct Fold_{op}_{type_} {{ {call} }};"
 
 
-class ThreadCode(Lines):
+class ThreadCode(ThreadPrinter):
     def __init__(self, nodes: Sequence[Node], values: Mapping[int, Value], aliases: Aliases):
-        super().__init__()
-        self._values, self._aliases, self._inner = values, aliases, placement.defined(nodes)
-        self.exits: list[tuple[Node, list[Value]]] = []  # each with the values that it reports
+        super().__init__(values, placement.defined(nodes))
+        self._aliases = aliases
         self.held: list[Value] = []  # an array from outside, or an `empty` once for each buffer
         self._carried: list[Value] = []  # the arrays that the enclosing loops hand along
         self._labels = itertools.count()
@@ -90,7 +89,7 @@ class ThreadCode(Lines):
 
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
-            self._node(node)
+            self.node(node)
 
     def run_alone(self, nodes: Sequence[Node], leave: str = "return;") -> None:
         """As `run`, with loops that the host can stop."""
@@ -100,10 +99,13 @@ class ThreadCode(Lines):
         self.run(nodes)
         self._leave, self._poll = before
 
+    def _text(self, operand: Operand) -> str:
+        return text_of(operand)
+
     def _let(self, value: Value, text: str) -> None:
         self.add(f"const {c_type(dtype_of(value))} v{value.id} = {text};")
 
-    def _node(self, node: Node) -> None:
+    def _operation(self, node: Node) -> None:
         match node.op:
             case "load":
                 self._let(node.results[0], self._element(node))
@@ -118,15 +120,6 @@ class ThreadCode(Lines):
                     self.run(node.blocks[0].nodes)
                     self.add(include(text_of(node.blocks[0].yields[0])))
                 self._let(node.results[0], total)
-            case "if":
-                self._if(node)
-            case "loop":
-                self._loop(node)
-            case "check":
-                with self.under(f"if (!{text_of(node.operands[0])}) {{"):
-                    self._exit(node)
-            case "exit":
-                self._exit(node)
             case "empty":
                 self._empty(node, private=node.attrs["storage"] is Storage.STACK)
             case "restride":
@@ -136,8 +129,6 @@ class ThreadCode(Lines):
                 self._let(node.results[0], f"s{_array(node).id}_{node.attrs['axis']}")
             case "address":
                 self._let(node.results[0], f"(i64)v{_array(node).id}")
-            case "free":
-                pass
             case _:
                 types = dtype_of(node.results[0]), dtype_of(node.operands[0])
                 args = [text_of(operand) for operand in node.operands]
@@ -265,13 +256,6 @@ class ThreadCode(Lines):
             with self.under(f"{head} {trip}++) {{"):
                 self.add(*listen)
                 yield
-
-    def _exit(self, node: Node) -> None:
-        """Tell the host which exit to take, and the values that it needs for that."""
-        live = {n for operand in node.operands[node.op == "check" :] for n in ids_in(operand)}
-        self.exits.append((node, [self._values[number] for number in sorted(live & self._inner)]))
-        self.report(len(self.exits), self.exits[-1][1])
-        self.add(self._leave)
 
     def report(self, exit_number: int, values: Sequence[Value]) -> None:
         """Put a number in the mailbox, and then the parts of these values."""

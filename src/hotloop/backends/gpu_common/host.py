@@ -8,12 +8,12 @@ through `constants`, never as text.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Sequence
 
 from hotloop.backends.gpu_common import host_values, placement
 from hotloop.backends.gpu_common.host_reads import ReadPrinter
 from hotloop.backends.gpu_common.host_values import boxed, exprs, listed, text_of
+from hotloop.backends.gpu_common.launches import BaseLauncher
 from hotloop.backends.gpu_common.products import product_lines, tally_line
 from hotloop.backends.gpu_common.text import Lines
 from hotloop.ir import sizes
@@ -34,25 +34,9 @@ from hotloop.ir.ops import RETURN_ONE, Box
 from hotloop.ir.primitives import PRIMITIVES
 
 
-class Launcher(Protocol):
-    """Prints the host's side of the work that a device does."""
-
-    def kernel(self, node: Node) -> None: ...
-
-    def fold(self, node: Node) -> None:
-        """Also brings the result to the host."""
-
-    def sequence(
-        self, nodes: Sequence[Node], results: Sequence[Value], leave: Callable[[Node], None]
-    ) -> None:
-        """Brings `results` to the host, or has `leave` print the exit that the device took."""
-
-    def multiply(self, node: Node) -> None: ...
-
-
 class HostPrinter(ReadPrinter):
     def __init__(
-        self, graph: Graph, out: Lines, launcher: Launcher, supports: placement.Supports
+        self, graph: Graph, out: Lines, launcher: BaseLauncher, supports: placement.Supports
     ) -> None:
         super().__init__(graph, out)
         self._launcher, self._supports = launcher, supports

@@ -2,37 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from hotloop.backends.base import Settings
 from hotloop.backends.gpu_common import placement
 from hotloop.backends.gpu_common.host_values import listed, text_of
+from hotloop.backends.gpu_common.launches import BaseLauncher, Leave, arguments
 from hotloop.backends.gpu_common.text import Lines
 from hotloop.backends.webgpu import arithmetic, fallback, trips
 from hotloop.backends.webgpu.device import Target
 from hotloop.backends.webgpu.records import Shader
 from hotloop.backends.webgpu.shaders import Printed, Shaders, can_unroll, shared_folds
 from hotloop.ir import sizes
-from hotloop.ir.graph import Graph, Location, Node, Value, array_of, dtype_of
+from hotloop.ir.dtypes import DType
+from hotloop.ir.graph import Graph, Location, Node, Value
 from hotloop.lowering.arrange import locality
-from hotloop.lowering.buffers import Storage
 
 _THREADS = 256  # in a workgroup
 _UNROLL, _MOST_UNROLL = 4, 16
 _UNROLLED_FROM, _UNROLLED_NODES = 1 << 18, 60  # elements of a kernel; most nodes in it
 
 
-class Launcher:
+class Launcher(BaseLauncher):
+    _words = "words"
+
     def __init__(self, out: Lines, graph: Graph, target: Target, settings: Settings) -> None:
-        self._out, self._shaders = out, Shaders(graph, settings.fastmath)
+        super().__init__(out, graph)
+        self._shaders = Shaders(graph, settings.fastmath)
         self._target, self._wanted = target, settings.launch
         wanted = max(self._wanted.block, 32) if self._wanted and self._wanted.block else _THREADS
         self._threads = 1 << min(wanted, target.most_threads).bit_length() - 1
-        self._private = {
-            node.results[0]
-            for node in graph.body.walk()
-            if node.op == "empty" and node.attrs["storage"] is not Storage.OBJECT
-        }
         self.shaders: list[Shader] = []
         self.obstacles: dict[Location, str] = {}  # if there is any, the program is not whole
         self.launches: list[tuple[int, int, int]] = []  # of each nest: work, threads and unroll
@@ -85,9 +84,7 @@ class Launcher:
         self._note([node], brief)
         self._receive(node.results)
 
-    def sequence(
-        self, nodes: Sequence[Node], results: Sequence[Value], leave: Callable[[Node], None]
-    ) -> None:
+    def sequence(self, nodes: Sequence[Node], results: Sequence[Value], leave: Leave) -> None:
         if self._is_blocked(nodes):
             return
         printed, out = self._shaders.sequence(nodes, results), self._out
@@ -95,13 +92,7 @@ class Launcher:
         waits = "True" if results or printed.exits else f"{bound} > fuel"
         out.add(f"words = sequence({self._name(printed)}, {_arguments(printed)}, {waits})")
         self._note(nodes, printed)
-        if printed.exits:
-            with out.under("if taken := unpack_from('q', words, 8)[0]:"):
-                for number, (node, values) in enumerate(printed.exits, 1):
-                    with out.under(f"if taken == {number}:"):
-                        self._receive(values)
-                        leave(node)
-        self._receive(results)
+        self._read_back(printed.exits, results, leave)
 
     def multiply(self, node: Node) -> None:
         raise AssertionError("`spell_products` has left a matrix product")
@@ -114,27 +105,14 @@ class Launcher:
         if printed.shader.threads > 1:
             work = placement.typical_work(nodes[0])
             self.launches.append((work, printed.shader.threads, printed.shader.unroll))
-        private = {value.id for value in self._private}
-        for number, _, written in printed.shader.arrays:
-            if written and number not in private:
-                self._out.add(f"if b{number} and b{number}.mirrored: stale.add(b{number})")
+        self._mark_stale(number for number, _, written in printed.shader.arrays if written)
 
-    def _receive(self, values: Sequence[Value]) -> None:
-        if not values:
-            return
-        pairs = [value.id for value in values if dtype_of(value).kind == "c"]
-        names = [f"v{v.id}, im{v.id}" if v.id in pairs else f"v{v.id}" for v in values]
-        layout = "".join(arithmetic.layout(dtype_of(value)) for value in values)
-        self._out.add(f"{', '.join(names)}, = unpack_from('<{layout}', words, 16)")
-        self._out.add(*(f"v{number} = complex(v{number}, im{number})" for number in pairs))
+    def _layout(self, dtype: DType) -> str:
+        return arithmetic.layout(dtype)
 
 
 def _arguments(printed: Printed) -> str:
-    args = []
-    for value in printed.params:
-        name, is_pair = text_of(value), not array_of(value) and dtype_of(value).kind == "c"
-        args += [f"{name}.real", f"{name}.imag"] if is_pair else [name]
-    return listed(args)
+    return listed(arguments(printed.params))
 
 
 def _team_facts(kernel: Node, folds: Sequence[Node]) -> str:

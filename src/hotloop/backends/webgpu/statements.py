@@ -13,13 +13,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import groupby
 
-from hotloop.backends.gpu_common.text import Lines
+from hotloop.backends.gpu_common.threads import ThreadPrinter
 from hotloop.backends.webgpu import arithmetic, trips
 from hotloop.backends.webgpu.arithmetic import literal, type_name
 from hotloop.ir import primitives, sizes
 from hotloop.ir.builder import TRUE
 from hotloop.ir.dtypes import INT64, DType
-from hotloop.ir.graph import Block, Const, Node, Operand, Value, dtype_of, ids_in
+from hotloop.ir.graph import Block, Const, Node, Operand, Value, dtype_of
 from hotloop.ir.sizes import Expr
 
 EXIT_WORD, FIRST_SCALAR = 1, 2  # of the mailbox
@@ -56,15 +56,16 @@ def count_of(nest: Node) -> str:
     return " * ".join(f"u64(max({text_of(extent)}, 0li))" for extent in nest.exprs())
 
 
-class Statements(Lines):
+class Statements(ThreadPrinter):
+    _leave = "if params.zero == 0lu { return; }"  # WGSL refuses statements after a plain one.
+
     def __init__(
         self, values: Mapping[int, Value], inner: set[int], *, resumable: bool, fastmath: bool
     ) -> None:
-        super().__init__()
-        self._values, self._inner, self._fastmath = values, inner, fastmath
+        super().__init__(values, inner)
+        self._fastmath = fastmath
         self.resumable = resumable
         self.saved: dict[str, tuple[DType, int | None]] = {}  # with an array's length
-        self.exits: list[tuple[Node, list[Value]]] = []  # each with the scalars that it reports
         self._saving = resumable  # whether a loop may come before a new variable's last use
         self.constants: list[str] = []
         self._loops = 0
@@ -78,6 +79,9 @@ class Statements(Lines):
             self.add(f"{name} = {text};")
         else:
             self.add(f"{'let' if constant else 'var'} {name} = {text};")
+
+    def _text(self, operand: Operand) -> str:
+        return text_of(operand)
 
     def _let(self, value: Value, text: str) -> None:
         self.define(text_of(value), dtype_of(value), text)
@@ -110,7 +114,7 @@ class Statements(Lines):
         with self.straight():
             finish()
 
-    def node(self, node: Node) -> None:
+    def _operation(self, node: Node) -> None:
         match node.op:
             case "load":
                 array, offset = text_of(node.operands[0]), offset_of(node)
@@ -133,15 +137,6 @@ class Statements(Lines):
                     self.run(block.nodes, lambda: include(text_of(block.yields[0])))
                 with self.straight():
                     self._let(node.results[0], total)
-            case "if":
-                self._if(node)
-            case "loop":
-                self._loop(node)
-            case "check":
-                with self.under(f"if !{text_of(node.operands[0])} {{"):
-                    self._exit(node)
-            case "exit":
-                self._exit(node)
             case "empty":
                 name, type_ = text_of(node.results[0]), node.results[0].array
                 count = sizes.product(type_.shape).constant or 1
@@ -149,8 +144,6 @@ class Statements(Lines):
                     self.saved[name] = type_.dtype, count
                 else:
                     self.add(f"var {name}: array<{type_name(type_.dtype)}, {count}>;")
-            case "free":
-                pass
             case _:
                 types = dtype_of(node.results[0]), dtype_of(node.operands[0])
                 args = [text_of(operand) for operand in node.operands]
@@ -266,13 +259,6 @@ class Statements(Lines):
                 for param, result in zip(block.params[1:], node.results, strict=True):
                     self._let(param, text_of(result))
             self.run(block.nodes, finish)
-
-    def _exit(self, node: Node) -> None:
-        """Tell the host which exit to take, and the scalars that it needs for that."""
-        live = {n for operand in node.operands[node.op == "check" :] for n in ids_in(operand)}
-        self.exits.append((node, [self._values[number] for number in sorted(live & self._inner)]))
-        self.report(len(self.exits), self.exits[-1][1])
-        self.add("if params.zero == 0lu { return; }")  # WGSL refuses statements after a plain one.
 
     def report(self, exit_number: int, values: Sequence[Value]) -> None:
         """Put a number in the mailbox, and then these scalars."""

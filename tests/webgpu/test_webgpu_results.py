@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+import hotloop
 import programs
 import support
 import tables
@@ -85,3 +86,18 @@ def test_a_primitive_with_no_wgsl_form_is_explained(engine):
     jitted, z = engine(f), np.arange(5) * 1j
     np.testing.assert_allclose(jitted(z), f(z))
     assert "arctan of complex128 has no WGSL form" in jitted.explain()
+
+
+@pytest.mark.parametrize("device_name", ["cpu", "webgpu"])
+def test_a_read_only_argument_comes_through_a_loop_as_itself(device, device_name):
+    def f(a, b, count):
+        for _ in range(count):
+            a = np.broadcast_to(b, a.shape)
+        return a
+
+    jitted = hotloop.jit(f, device=device_name, mode="sync")
+    a, b = np.broadcast_to(np.arange(3.0), (2, 3)), np.ones((2, 3))
+    assert jitted(a, b, 0) is a
+    view = jitted(a, b, 2)
+    assert np.shares_memory(view, b) and not view.flags.writeable
+    assert jitted.stats().native_calls == 2

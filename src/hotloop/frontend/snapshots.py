@@ -137,7 +137,7 @@ class Packer:
             ):
                 return source, Box.OBJECT
             case Array(writeable=False):
-                return value.view, Box.READ_ONLY
+                return value.view, Box.READ_ONLY if value.derived else Box.READ_ONLY_ARRAY
             case Array():
                 return value.view, Box.VIEW if value.derived else Box.ARRAY
         return None

@@ -129,9 +129,9 @@ class _Interpreter:
         if not isinstance(operand, View):
             return np.asarray(value).item()
         owner = self.values[operand.base.id].owner
-        if box is Box.ARRAY and _same_elements(value, owner):
+        if box.may_be(owner) and _same_elements(value, owner):
             return owner
-        if box is Box.READ_ONLY:
+        if not box.is_writeable:
             value.flags.writeable = False
         return value
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from typing import Any
 
 
 class Form(enum.Flag):
@@ -27,7 +28,18 @@ class Box(enum.Enum):
     ARRAY = "array"  # the array that owns the memory if the view is all of it, else a new view
     VIEW = "view"  # a new view
     READ_ONLY = "read-only"  # a new view that cannot be written
+    READ_ONLY_ARRAY = "read-only array"  # as ARRAY if the owner cannot be written, else READ_ONLY
     OBJECT = "object"
+
+    @property
+    def is_writeable(self) -> bool:
+        return self not in (Box.READ_ONLY, Box.READ_ONLY_ARRAY)
+
+    def may_be(self, owner: Any) -> bool:
+        """Whether a view of all of an array is boxed as that array."""
+        if self is Box.READ_ONLY_ARRAY:
+            return not getattr(owner.flags, "writeable", True)
+        return self is Box.ARRAY
 
 
 # Their effects reach beyond the graph's arrays, so a graph that has one cannot be run on trial.
@@ -104,7 +116,8 @@ OPS = {
     "restride": Op(Form.BOTH, "(view, strides...) -> array that starts where the view starts"),
     "reduce": Op(
         Form.ARRAY,
-        "(view) {op, axes, pairwise} -> array, or scalar if no axis is left: folds the last axes",
+        "(view) {op, axes, pairwise} -> array, or scalar if no axis is left: folds the last axes. "
+        "One that is a matrix product also has a `phase`",
     ),
     "scan": Op(Form.ARRAY, "(view) {op, axis} -> array of running results, in order"),
     "matmul": Op(Form.ARRAY, "(view [..., m, k], view [..., k, n]) -> array [..., m, n]"),

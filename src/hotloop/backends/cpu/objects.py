@@ -21,7 +21,7 @@ from hotloop.ir.ops import Box
 # Offsets in CPython's and NumPy's structures.
 _TYPE, _PAYLOAD = 8, object.__basicsize__
 _DATA, _DIMENSIONS, _STRIDES = _PAYLOAD, _PAYLOAD + 16, _PAYLOAD + 24
-_BOX_MODES = {Box.ARRAY: 0, Box.VIEW: 1, Box.READ_ONLY: 2}
+_BOX_MODES = {Box.ARRAY: 0, Box.VIEW: 1, Box.READ_ONLY: 2, Box.READ_ONLY_ARRAY: 3}
 _GETTERS = {
     "get_attr": "PyObject_GetAttr",
     "get_item": "PyObject_GetItem",

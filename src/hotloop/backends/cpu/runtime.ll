@@ -331,7 +331,8 @@ make:
   ret ptr %array
 }
 
-; Mode 0 gives the owner itself if the view is all of it; 1 a new view; 2 a read-only one.
+; Mode 0 gives the owner itself if the view is all of it; 1 a new view; 2 a read-only one;
+; 3 is as 0 for an owner that cannot be written, and else as 2.
 define ptr @hotloop_box_array(ptr %owner, ptr %data, i32 %number, i32 %rank, ptr %shape, ptr %strides, i32 %mode) {
 start:
   %absent = icmp eq ptr %owner, null
@@ -345,7 +346,13 @@ look:
   %descr = extractvalue %Array %fields, 6
   %at_number = getelementptr %Dtype, ptr %descr, i64 0, i32 6
   %have_number = load i32, ptr %at_number
-  %a = icmp eq i32 %mode, 0
+  %have_flags = extractvalue %Array %fields, 7
+  %writeable = and i32 %have_flags, 1024
+  %is_fixed = icmp eq i32 %writeable, 0
+  %other_mode = select i1 %is_fixed, i32 3, i32 0
+  %first = icmp eq i32 %mode, 0
+  %second = icmp eq i32 %mode, %other_mode
+  %a = or i1 %first, %second
   %b = icmp eq ptr %have_data, %data
   %c = icmp eq i32 %have_rank, %rank
   %d = icmp eq i32 %have_number, %number
@@ -385,7 +392,7 @@ same:
   ret ptr %reference
 view:
   %new_descr = call ptr @PyArray_DescrFromType(i32 %number)
-  %read_only = icmp eq i32 %mode, 2
+  %read_only = icmp uge i32 %mode, 2
   %flags = select i1 %read_only, i32 0, i32 1024
   %array = call ptr @PyArray_NewFromDescr(ptr @PyArray_Type, ptr %new_descr, i32 %rank, ptr %shape, ptr %strides, ptr %data, i32 %flags, ptr null)
   %failed = icmp eq ptr %array, null

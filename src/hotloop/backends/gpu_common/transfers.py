@@ -192,13 +192,13 @@ class Transfers:
         if buffer.owner is None:
             self._make_owner(buffer)
         owner, offset = buffer.owner, address - buffer.address
-        if box is Box.ARRAY and is_all_of(owner, offset, dtype, shape, strides):
+        if box.may_be(owner) and is_all_of(owner, offset, dtype, shape, strides):
             return owner
         if not buffer.mirrored:
             view = device_view(self.device, buffer, address, dtype, shape, strides)
-            return self.device.read_only(view, owner) if box is Box.READ_ONLY else view
+            return view if box.is_writeable else self.device.read_only(view, owner)
         view = host_view(owner, offset, dtype, shape, [s * dtype.itemsize for s in strides])
-        if box is Box.READ_ONLY:
+        if not box.is_writeable:
             view.flags.writeable = False
         return view
 
@@ -256,7 +256,7 @@ class Transfers:
             self._download(loan.host, loan.address)
             self._loans.append(loan)
         view = np.ndarray(shape, dtype, loan.host, address - loan.address, steps)
-        view.flags.writeable = box is not Box.READ_ONLY
+        view.flags.writeable = box.is_writeable
         return view
 
     def _stretch_around(self, buffer: Buffer, low: int, high: int) -> tuple[int, int]:

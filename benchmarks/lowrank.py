@@ -121,6 +121,18 @@ def jax_calls(*tensors):
     return forward, functools.partial(jax.jit(both), x, weight, mask, cotangent)
 
 
+def tune(calls):
+    """Make the products hot, and let their tiles be raced, as the other compilers' have been."""
+    for _ in range(2):
+        for call in calls:
+            start = time.perf_counter()
+            for _ in range(1200):
+                call()
+                if time.perf_counter() - start > 1:
+                    break
+        hotloop.wait()
+
+
 def cuda_contenders(size, peers):
     """Each peer's two calls, compiled and checked."""
     import torch
@@ -141,6 +153,8 @@ def cuda_contenders(size, peers):
         for call in calls:
             for ours, theirs in zip(corners(call()), wanted, strict=False):
                 assert (ours - theirs).norm() < 0.1 * theirs.norm(), f"{peer} is wrong"
+        if peer in ("hotloop", "hotloop vjp"):
+            tune(calls)
         yield peer, calls
 
 

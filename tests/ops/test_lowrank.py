@@ -174,3 +174,12 @@ def test_a_cpu_call_is_no_attempt():
     ops.relu_lowrank(X, WEIGHT)
     assert ops.lowrank_forward_route_profile_snapshot() == ops.LowrankForwardRouteProfileSnapshot()
     assert ops.lowrank_fallback_reasons() == {}
+
+
+def test_a_long_list_as_mask_is_read_on_each_call():
+    x, weight, mask, cotangent = operands((2, 1, 9, 5, 2, 300))
+    listed = mask.tolist()
+    by_x = hotloop.grad(lambda x: (ops.relu_lowrank(x, weight, SHIFT, listed) * cotangent).sum())
+    for _ in range(2):
+        assert_close([by_x(x)], expected(x, weight, SHIFT, listed, cotangent)[1:2])
+        listed.reverse()

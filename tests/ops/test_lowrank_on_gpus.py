@@ -130,6 +130,62 @@ def test_fallbacks(gpu):
     assert ops.lowrank_fallback_reasons() == reasons
 
 
+@pytest.mark.parametrize(
+    ("size", "fused"), [((5, 1, 1, 19, 3, 45), 1), ((1, 1, 1, 5, 1, 9), 0), ((2, 2, 9, 5, 2, 1), 0)]
+)
+def test_the_plain_spelling_of_one_row_or_column_is_an_attempt(gpu, size, fused):
+    x, weight, mask, cotangent = operands(size)
+    y = hotloop.jit(fresh(plain))(*gpu.put(x, weight, mask))
+    assert_close(gpu.get(y), expected(x, weight, SHIFT, mask, cotangent)[:1])
+    gpu.assert_routes(fallbacks=1 - fused, fusion_runtime=fused)
+
+
+def test_one_row_under_grad(gpu):
+    x, weight, mask, cotangent = operands((5, 1, 1, 19, 3, 45))
+    loss = gpu.jit(lambda x, weight: (plain(x, weight, mask) * cotangent).sum())
+    gradients = hotloop.grad(loss, argnums=(0, 1))(x, weight)
+    assert_close(gradients, expected(x, weight, SHIFT, mask, cotangent)[1:])
+    gpu.assert_routes(fusion_autodiff=1)
+
+
+@pytest.mark.parametrize("threshold", [np.float64(SHIFT), np.array(SHIFT, np.float32)])
+def test_any_one_number_is_a_threshold(gpu, threshold):
+    x, weight, mask, cotangent = operands(SIZES[0])
+    y = gpu.jit(lambda x, w, by: np.maximum(x @ w - by, 0) * mask)(x, weight, threshold)
+    assert y.dtype == threshold.dtype
+    assert_close([y], expected(x, weight, SHIFT, mask, cotangent)[:1])
+    gpu.assert_routes(fusion_runtime=1)
+
+
+@pytest.mark.parametrize("latent", [3, 300])
+def test_a_list_as_mask(gpu, latent):
+    x, weight, mask, cotangent = operands((2, 1, 9, 5, 2, latent))
+    given, wanted = (
+        [*gpu.put(x, weight), mask.tolist()],
+        expected(x, weight, SHIFT, mask, cotangent),
+    )
+    for function in project, gpu.jit(fresh(project)):
+        assert_close(gpu.get(function(*given)), wanted[:1])
+    gpu.assert_routes(direct_runtime=1, fusion_runtime=1)
+    by_x = hotloop.grad(lambda x, d: (project(x, *given[1:]) * d).sum())(given[0], cotangent)
+    assert_close(gpu.get(by_x), wanted[1:2])
+    with pytest.raises(ValueError, match="real numbers"):
+        project(*given[:2], ["1"] * latent)
+
+
+def test_a_pullback_may_cross_between_eager_and_compiled_code(gpu):
+    def record(x, weight, mask):
+        return ops.relu_lowrank_vjp(x, weight, SHIFT, mask)
+
+    arrays = operands(SIZES[1])
+    *given, cotangent = gpu.put(*arrays)
+    compiled, eager = gpu.jit(record)(*given)[1], record(*given)[1]
+    for array in given:
+        array[...] = 0
+    for gradients in compiled(cotangent), gpu.jit(lambda d: eager(d))(cotangent):
+        assert_close(gpu.get(*gradients), expected(*arrays[:2], SHIFT, *arrays[2:])[1:])
+
+
 def test_a_webgpu_call_in_python_is_a_fallback(gpu):
     x, weight, mask, cotangent = operands(SIZES[0])
     with np.errstate(all="raise"):
@@ -148,6 +204,8 @@ def test_operands_on_two_devices(gpu):
     x, weight, _, _ = operands(SIZES[0])
     with pytest.raises(ValueError, match=r"x \(.* on (cuda:0|webgpu)\) and weight \(.* on cpu\)"):
         ops.relu_lowrank(*gpu.put(x), weight)
+    with pytest.raises(ValueError, match="must be on one device"):
+        hotloop.jit(fresh(project))(*gpu.put(x), weight, None)
     gpu.assert_routes()
 
 

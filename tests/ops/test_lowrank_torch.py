@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hotloop import ops
+from hotloop.adaptive.live import runtime
 from lowrank_reference import SHIFT, SIZES, assert_close, expected, operands
 
 torch = pytest.importorskip("torch")
@@ -80,6 +81,45 @@ def test_second_derivatives(device):
     x, weight, mask, _ = tensors(operands((2, 1, 3, 4, 2, 5)), device, "float64")
     given = x.requires_grad_(), weight.requires_grad_()
     assert torch.autograd.gradgradcheck(lambda x, w: ops.relu_lowrank(x, w, SHIFT, mask), given)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("size", [SIZES[0], (2, 2, 600, 7, 2, 5)])
+def test_a_pullback_keeps_copies_of_operands_that_lie_anyhow(device, size):
+    arrays = operands(size)
+    x, weight, _, cotangent = tensors(arrays, device)
+    x = torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape)
+    weight, cotangent = (each.mT.contiguous().mT for each in (weight, cotangent))
+    y, pullback = ops.relu_lowrank_vjp(x, weight, SHIFT, arrays[2].tolist())
+    found = values(y)
+    for each in x, weight, y:
+        each.zero_()
+    assert_close(found + values(*pullback(cotangent)), expected(*arrays[:2], SHIFT, *arrays[2:]))
+    with pytest.raises(ValueError, match=r"the cotangent .* and the output"):
+        pullback(cotangent[1:])
+
+
+@on_cuda
+def test_repeated_steps_run_as_graphs_and_see_new_values(monkeypatch, counts):
+    products, started = runtime().state.backend("cuda").products, []
+    start = products.start_graph
+    monkeypatch.setattr(products, "start_graph", lambda *args: started.append(start(*args)))
+    arrays = operands((3, 1, 400, 6, 2, 5))
+    x, weight, mask, cotangent = tensors(arrays, "cuda", "bfloat16")
+    for step in range(60):
+        threshold, rolled = SHIFT + step // 57, np.roll(arrays[0], step)
+        x.copy_(torch.from_numpy(rolled))
+        y, pullback = ops.relu_lowrank_vjp(x, weight, threshold, mask)
+        wanted = expected(rolled, arrays[1], threshold, *arrays[2:])
+        assert_close(values(y, *pullback(cotangent)), wanted, TOLERANCES["bfloat16"])
+    assert started
+    assert counts() == ops.LowrankForwardRouteProfileSnapshot(60, cuda_direct_autodiff=60)
+
+
+def test_torch_compile_leaves_it_alone():
+    x, weight, _, _ = tensors(operands(SIZES[0]), "cpu")
+    model = torch.compile(lambda x: ops.relu_lowrank(x + 0, weight) * 2, backend="eager")
+    assert torch.equal(model(x), ops.relu_lowrank(x, weight) * 2)
 
 
 def test_bad_tensors():

@@ -13,10 +13,7 @@ H100_SHARED_BYTES = 232448
 
 
 def dense(dtype, *shape):
-    strides = [1]
-    for size in shape[:0:-1]:
-        strides.insert(0, size * strides[0])
-    return recipes.Strided(dtype, shape, tuple(strides), True)
+    return recipes.dense(dtype, shape)
 
 
 X, WEIGHT = dense("bfloat16", 32, 1, 512, 256), dense("bfloat16", 4, 256, 8192)

@@ -23,7 +23,13 @@ _log = logging.getLogger("hotloop")
 HOT_SECONDS = 0.02  # of a plan's work, for it to be tuned
 _LAUNCH_SECONDS = 2e-5
 _MOST_RIVALS = 5
+_CALLS_BETWEEN_LOOKS = 10_000
 _TIMEOUT = 120.0
+
+
+def _look_again(plan: Plan) -> None:
+    if plan.countdown < math.inf:  # It has not been raced yet.
+        plan.countdown = 0
 
 
 class TileTuner:
@@ -72,7 +78,10 @@ class TileTuner:
         try:
             if plan.progress is None:
                 plan.progress = self._order(plan)
-            if all(future.done() for future in plan.progress):
+            if waiting := [future for future in plan.progress if not future.done()]:
+                plan.countdown = _CALLS_BETWEEN_LOOKS  # Until then, calls take their quickest way.
+                waiting[-1].add_done_callback(lambda _: _look_again(plan))
+            else:
                 plan.countdown = math.inf
                 self._race(plan, queue, given)
         except Exception:

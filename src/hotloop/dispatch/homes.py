@@ -49,6 +49,8 @@ def home_of_call(function: FunctionType, args: Sequence[Any]) -> str | None:
     if _ON_HOST.issuperset(map(type, args)):
         return None
     leaves = list(_leaves(args, _DEEPEST))
+    if any(isinstance(leaf, np.ndarray) and leaf.ndim for leaf in leaves):
+        return None  # Whether arrays of two devices go together is for the function to say.
     for cls in set(map(type, leaves)) - _PLAIN:
         if cls.__module__ == WEBGPU_ARRAYS:
             return "webgpu"
@@ -104,7 +106,7 @@ def is_array_code(function: FunctionType, arguments: Iterable[Any] = ()) -> bool
     waiting, seen = [function, *arguments], set[FunctionType]()
     attributes, libraries = set[str](), set[str]()
     while waiting:
-        value = waiting.pop()
+        value: Any = waiting.pop()
         if type(value) in _PLAIN or isinstance(value, np.number):
             continue
         if hasattr(type(value), "__hotloop__"):

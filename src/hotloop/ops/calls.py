@@ -1,21 +1,22 @@
 """Sends an eager call to the runner for its kind of array.
 
 A runner has `project`, `record` and `pull`, which take checked operands and a mask of one axis.
+What `record` keeps for `pull` is as in `spelling`, or else one function of the cotangent.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
+import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from hotloop.ops.operands import Operand, as_threshold, check_cotangent, checked, described
+from hotloop.ops.operands import Operand, as_mask, as_threshold, check_cotangent, checked, described
 from hotloop.ops.spelling import Traced
 
-_MODULES = {"torch": "torch_tensors", "CuPy": "cupy_arrays"}
+_MODULES = {"torch": "torch_tensors", "CuPy": "cupy_arrays", "hotloop": "webgpu"}
 _MOST_KNOWN = 4096
 _known: dict[Any, Any] = {}  # runners, since checking takes longer than a small kernel does
 _hidden: dict[Any, Any] = {}  # functions, as `torch.compile` does not see them
@@ -32,8 +33,16 @@ def _runner(output: Operand, *arrays: Any) -> Any:
 def _about(array: Any) -> Any:
     if array is None:
         return None
-    device = getattr(array, "device", None)
-    return type(array), array.shape, array.dtype, getattr(device, "id", device)
+    cls: Any = type(array)
+    return cls, array.shape, array.dtype, _device_reader(cls)(array)
+
+
+@functools.lru_cache(maxsize=64)
+def _device_reader(cls: type) -> Callable[[Any], Any]:
+    """What most quickly tells one device from another."""
+    if issubclass(cls, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return operator.attrgetter("data.device_id")
+    return operator.attrgetter("device") if hasattr(cls, "device") else type
 
 
 def _remembered(runner: Any, *arrays: Any) -> Any:
@@ -44,11 +53,12 @@ def _remembered(runner: Any, *arrays: Any) -> Any:
 
 
 def _forward(method: str, x: Any, weight: Any, threshold: Any, mask: Any) -> Any:
+    if type(mask) in (list, tuple):
+        first = described("x", x)
+        mask = _module(first.library).beside(x, as_mask(first, mask))
     torch = sys.modules.get("torch")
     if torch and torch.is_autocast_enabled() and isinstance(x, torch.Tensor):
         x, weight, mask = _module("torch").autocast(x, weight, mask)
-    elif type(mask) in (list, tuple) and isinstance(x, np.ndarray):
-        mask = np.array(mask, x.dtype)
     try:
         runner = _known[_about(x), _about(weight), _about(mask)]
     except (AttributeError, KeyError, TypeError):
@@ -61,7 +71,10 @@ def _forward(method: str, x: Any, weight: Any, threshold: Any, mask: Any) -> Any
     return getattr(runner, method)(x, weight, threshold, mask)
 
 
-def _pull(cotangent: Any, gate: Any, x: Any, weight: Any, mask: Any) -> Any:
+def _pull(cotangent: Any, *kept: Any) -> Any:
+    if len(kept) == 1:
+        return kept[0](cotangent)
+    gate, x, weight, mask = kept
     try:
         runner = _known[_about(cotangent), _about(gate), _about(x), _about(weight), _about(mask)]
     except (AttributeError, KeyError, TypeError):
@@ -75,8 +88,13 @@ def _run(function: Any, *args: Any) -> Any:
     """`torch.compile` has to leave this call alone, and not trace hotloop's own code."""
     if "torch._dynamo" not in sys.modules:
         return function(*args)
+    torch = sys.modules["torch"]
+    if not torch.compiler.is_dynamo_compiling():  # Hiding costs as much as a launch.
+        watcher = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", object)
+        if watcher() is None:
+            return function(*args)
     if function not in _hidden:
-        _hidden[function] = sys.modules["torch"].compiler.disable(function)
+        _hidden[function] = torch.compiler.disable(function)
     return _hidden[function](*args)
 
 

@@ -48,3 +48,8 @@ def compiled(device: str, *arrays: Any) -> Compiled:
 
 def runner(output: Operand, *arrays: Any) -> Compiled:
     return compiled(output.kind, *arrays)
+
+
+def beside(x: Any, values: Any) -> Any:
+    """A NumPy array, on the device of another."""
+    return values

@@ -1,23 +1,35 @@
-"""Eager calls on CUDA, for any library whose arrays have an address and strides."""
+"""Eager calls on CUDA, for any library whose arrays have an address and strides.
+
+At the sizes of real models a kernel takes about as long as ten calls of a library. So a runner
+serves one set of shapes and dtypes, and has worked out all that follows from those. What is left
+for a call is to look up its plan by the strides, allocate, and launch.
+"""
 
 from __future__ import annotations
 
-import abc
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from hotloop.adaptive.state import shared_state
-from hotloop.backends.gpu_common.products import ALIGNMENT, NoKernelError, Numbers, Plan, Problem
+from hotloop.backends.cuda.products.graphs import Together
+from hotloop.backends.gpu_common.products import ALIGNMENT, NoKernelError, Plan, Problem
 from hotloop.backends.routes import EMPTY, ROUTES
 from hotloop.lowering import thresholds
 from hotloop.ops import recipes
+from hotloop.ops.libraries import Library
+from hotloop.ops.operands import Operand, check_cotangent, described
+from hotloop.ops.recipes import Strided
 
 if TYPE_CHECKING:
     from hotloop.backends.cuda.products.kernels import CudaProducts, Queue
 
 _ELSEWHERE = "the arrays are not on the GPU that hotloop runs on"
-_MOST_PLANS = 4096
+_NO_KERNEL = "no kernel compiles for this GPU"
+_MOST_PLANS = 64  # of one runner
+_SPACING = 256  # bytes, of the arrays in one block of memory
 
 
 @functools.cache
@@ -29,149 +41,191 @@ def _products() -> CudaProducts | None:
     return products
 
 
-def _plan(
-    recipe: Callable[..., Problem], arrays: tuple[Any, ...], about: list[Any], tf32: bool
-) -> Plan | Literal[False]:
-    found = iter(
-        recipes.Strided(str(dtype).removeprefix("torch."), tuple(shape), strides, not offset)
-        for dtype, shape, strides, offset in about
-    )
-    problem, products = recipe(*(None if a is None else next(found) for a in arrays)), _products()
-    assert products is not None
-    try:
-        return Plan(products, problem._replace(tf32=tf32))
-    except NoKernelError:
-        return False
+class CudaRunner:
+    """Takes checked operands, with the shapes, dtypes and device of those that it was made for."""
 
+    def __init__(self, library: Library, output: Operand, *operands: Any) -> None:
+        self.library, self._output, self._products = library, output, _products()
+        x, weight = operands[:2]
+        given = [described("", array) for array in operands if array is not None]
+        self._shape = output.shape
+        self._is_single = output.dtype == "float32"
+        # Off the tensor cores, a right factor is read twice as fast if its rows are dense.
+        rows = output.shape[0] * output.shape[2]
+        self._turns_weight = self._is_single and rows >= thresholds.ROWS_WORTH_A_COPY
+        self._has_no_terms = not x.shape[-1]
+        self._refusal = self._standing_refusal()
+        self._plans: dict[Any, Any] = {}
+        self._y, self._gate = (recipes.dense(d, output.shape) for d in (output.dtype, "bool"))
+        shapes = x.shape, weight.shape, output.shape[-1:]
+        self._copies = [recipes.dense(a.dtype, tuple(s)) for a, s in zip(given, shapes)]
+        self._dtypes = [array.dtype for array in operands if array is not None]
+        self._sizes = [
+            math.prod(a.shape) * d.itemsize for a, d in zip(self._copies, self._dtypes, strict=True)
+        ]
+        rooms = (-(-n // _SPACING) * _SPACING for n in [math.prod(self._shape), *self._sizes])
+        *self._offsets, kept_bytes = itertools.accumulate(rooms)
+        self._new_y = library.maker(output.shape, x.dtype)
+        self._new_memory = library.maker((kept_bytes,), library.byte)
+        self._new_gradients = [library.maker(a.shape, x.dtype) for a in self._copies[:2]]
+        self._count: Any = self._products and self._products.count
+        self._cotangent: Any = None  # the class, shape and dtype of one that has been checked
 
-class CudaRunner(abc.ABC):
-    """Takes checked operands. The methods that a library supplies come first."""
-
-    xp: Any  # the library
-    boolean: Any  # its dtype
-
-    def __init__(self) -> None:
-        self._plans: dict[Any, Plan | Literal[False]] = {}
-
-    @abc.abstractmethod
-    def empty(self, like: Any, shape: Numbers, dtype: Any = None) -> Any: ...
-
-    @abc.abstractmethod
-    def address(self, array: Any) -> int: ...
-
-    @abc.abstractmethod
-    def strides(self, array: Any) -> Numbers:
-        """In elements."""
-
-    @abc.abstractmethod
-    def number(self, array: Any) -> int:
-        """Of its GPU."""
-
-    @abc.abstractmethod
-    def queue(self, products: CudaProducts, array: Any) -> Queue: ...
-
-    @abc.abstractmethod
-    def converted(self, array: Any, dtype: Any) -> Any: ...
-
-    @abc.abstractmethod
-    def copied(self, array: Any) -> Any: ...
-
-    @abc.abstractmethod
-    def allows_tf32(self) -> bool: ...
-
-    def _refusal(self, x: Any) -> str:
-        if (products := _products()) is None:
+    def _standing_refusal(self) -> str:
+        if self._products is None:
             return "CuPy is not installed, or cannot reach the GPU"
-        if self.number(x) != products.device.number or not products.enter():
+        if self._output.device != f"cuda:{self._products.device.number}":
             return _ELSEWHERE
-        return products.rules.refusal
+        return self._products.rules.refusal or EMPTY * (0 in self._shape)
 
-    def _launch(
-        self, recipe: Callable[..., Problem], queue: Queue, arrays: tuple[Any, ...], *scalars: float
-    ) -> bool:
-        """Says whether there was a kernel."""
-        address, strides, about, starts = self.address, self.strides, [], []
-        for array in arrays:
-            if array is not None:
-                starts.append(start := address(array))
-                about.append((array.dtype, array.shape, strides(array), start % ALIGNMENT))
-        tf32 = arrays[0].itemsize == 4 and self.allows_tf32()
-        key = (recipe, tf32, *about)
-        if (plan := self._plans.get(key)) is None:
+    def _queue(self) -> Queue | None:
+        products = self._products
+        is_here = products and self._refusal != _ELSEWHERE and products.enter()
+        return self.library.queue(products) if is_here and products else None
+
+    # Plans.
+
+    def _planned(
+        self, make: Callable[..., Any], arrays: Sequence[Any], kind: Any = None
+    ) -> tuple[Any, list[int]]:
+        """What `make` gives for arrays that lie as these do, and their addresses.
+
+        `kind` is whatever else sets one of its plans apart from another.
+        """
+        library = self.library
+        starts = [*map(library.address, arrays)]
+        skews = [at % ALIGNMENT for at in starts] if math.gcd(*starts) % ALIGNMENT else ()
+        tf32 = self._is_single and library.allows_tf32()
+        key = make, kind, tf32, *map(library.strides, arrays), *skews
+        try:
+            return self._plans[key], starts
+        except KeyError:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = _plan(recipe, arrays, about, tf32)
-        if plan:
-            plan(queue, *starts, *scalars)
-        return bool(plan)
+        found = [
+            Strided(described("", a).dtype, tuple(a.shape), library.steps(a), not at % ALIGNMENT)
+            for a, at in zip(arrays, starts, strict=True)
+        ]
 
-    def forward(
-        self, x: Any, weight: Any, threshold: float, mask: Any, phase: str, *, gated: bool = False
-    ) -> tuple[Any, Any]:
-        """The output, and if `gated` where a gradient passes."""
-        (batch, _, length, _), sizes = x.shape, weight.shape
-        shape, products = (batch, sizes[-3], length, sizes[-1]), _products()
-        refusal = self._refusal(x)
-        queue = self.queue(products, x) if products and refusal != _ELSEWHERE else None
-        reason = refusal or (EMPTY if 0 in shape else "")
-        if queue and not reason:
-            y, gate = self.empty(x, shape), self.empty(x, shape, self.boolean) if gated else None
-            if not self._launch(recipes.forward, queue, (y, gate, x, weight, mask), threshold):
-                reason = "no kernel compiles for this GPU"
-        if reason:
-            y, gate = self.unfused(x, weight, threshold, mask)
-        key = f"cuda_direct_{phase}", reason
-        products.count(queue, key) if products and queue else ROUTES.count(key)
-        return y, gate
+        def plan(problem: Problem) -> Plan:
+            assert self._products is not None
+            return Plan(self._products, problem._replace(tf32=tf32))
+
+        try:
+            made = make(self, plan, kind, *found)
+        except NoKernelError:
+            made = None
+        self._plans[key] = made
+        return made, starts
+
+    def _plan_forward(self, plan: Any, _: Any, *operands: Strided) -> Any:
+        return plan(recipes.forward(self._y, None, *operands))
+
+    def _plan_by_x(self, plan: Any, _: Any, *arrays: Strided) -> Any:
+        return plan(recipes.by_x(self._copies[0], *arrays))
+
+    def _plan_by_weight(self, plan: Any, _: Any, *arrays: Strided) -> Any:
+        return plan(recipes.by_weight(self._copies[1], *arrays))
+
+    def _plan_record(self, plan: Any, _: Any, *operands: Strided) -> Together:
+        def share(y: int, kept: int, threshold: float, *starts: int) -> Any:
+            return (y, kept, *starts, threshold), (kept, *starts)
+
+        forward = plan(recipes.forward(self._y, self._gate, *operands))
+        copier = forward.products.copier(self._offsets, self._sizes)
+        return Together(forward.products, (forward, copier), share)
+
+    def _plan_pull(self, plan: Any, _: Any, d: Strided) -> Together:
+        offsets, (x, weight, *mask) = self._offsets, self._copies
+
+        def share(by_x: int, by_weight: int, d: int, kept: int) -> Any:
+            x, weight, *mask = [kept + offset for offset in offsets]
+            return (by_x, d, kept, weight, *mask), (by_weight, d, kept, x, *mask)
+
+        by_x = self._plan_by_x(plan, None, d, self._gate, weight, *mask)
+        by_weight = self._plan_by_weight(plan, None, d, self._gate, x, *mask)
+        return Together(by_x.products, (by_x, by_weight), share)
+
+    # Forward.
+
+    def forward(self, x: Any, weight: Any, threshold: float, mask: Any, route: str) -> Any:
+        if (queue := self._queue()) and not self._refusal:
+            operands = (x, weight) if mask is None else (x, weight, mask)
+            plan, starts = self._planned(CudaRunner._plan_forward, operands)
+            if plan:
+                y = self._new_y()
+                plan(queue, self.library.address(y), *starts, threshold)
+                self._count(queue, (route, ""))
+                return y
+        return self._fall_back(queue, route, x, weight, threshold, mask)[0]
+
+    def project(self, x: Any, weight: Any, threshold: float, mask: Any) -> Any:
+        return self.forward(x, weight, threshold, mask, "cuda_direct_runtime")
+
+    def record(self, x: Any, weight: Any, threshold: float, mask: Any) -> tuple[Any, Any]:
+        queue, library, route = self._queue(), self.library, "cuda_direct_autodiff"
+        if queue and not self._refusal:
+            operands = [*map(library.dense, (x, weight) if mask is None else (x, weight, mask))]
+            plans, starts = self._planned(CudaRunner._plan_record, operands)
+            if plans:
+                y, memory = self._new_y(), self._new_memory()
+                plans(queue, library.address(y), library.address(memory), threshold, *starts)
+                self._count(queue, (route, ""))
+                return y, (functools.partial(self._pull_kept, memory),)
+        y, closed = self._fall_back(queue, route, x, weight, threshold, mask)
+        return y, (closed, *library.copies(x, weight, mask))
+
+    def _fall_back(self, queue: Queue | None, route: str, *given: Any) -> tuple[Any, Any]:
+        results = self.library.unfused(*given)
+        key = route, self._refusal or (_NO_KERNEL if queue else _ELSEWHERE)
+        self._count(queue, key) if queue else ROUTES.count(key)
+        return results
+
+    # Backward.
 
     def backward(
         self, d: Any, gate: Any, x: Any, weight: Any, mask: Any, wanted: Any = (True, True)
     ) -> tuple[Any, Any]:
-        products = _products()
-        if not products or self._refusal(x) or 0 in d.shape or 0 in x.shape:
-            return self.unfused_backward(d, gate, x, weight, mask)
-        queue, by_x, by_weight, done = self.queue(products, x), None, None, True
-        if wanted[0]:
-            by_x, factor = self.empty(x, x.shape), self._by_columns(weight, d)
-            done = self._launch(recipes.by_x, queue, (by_x, d, gate, factor, mask))
-        if wanted[1]:
-            by_weight = self.empty(x, weight.shape)
-            done &= self._launch(recipes.by_weight, queue, (by_weight, d, gate, x, mask))
-        return (by_x, by_weight) if done else self.unfused_backward(d, gate, x, weight, mask)
+        """`gate` is zero where no gradient passes."""
+        library, queue, masks = self.library, self._queue(), () if mask is None else (mask,)
+        if not queue or self._refusal or self._has_no_terms:
+            return library.unfused_backward(d, gate, x, weight, mask)
+        factor = weight
+        if wanted[0] and self._turns_weight:
+            factor = library.dense(weight.swapaxes(-1, -2)).swapaxes(-1, -2)
+        made = [None, None]
+        parts = (CudaRunner._plan_by_x, factor), (CudaRunner._plan_by_weight, x)
+        for k, (make, other) in enumerate(parts):
+            if wanted[k]:
+                plan, starts = self._planned(make, (d, gate, other, *masks), gate.dtype)
+                if not plan:
+                    return library.unfused_backward(d, gate, x, weight, mask)
+                made[k] = self._new_gradients[k]()
+                plan(queue, library.address(made[k]), *starts)
+        return made[0], made[1]
 
-    def _by_columns(self, weight: Any, d: Any) -> Any:
-        """Off the tensor cores, a right factor is read twice as fast if its rows are dense."""
-        if weight.itemsize != 4 or d.shape[0] * d.shape[2] < thresholds.ROWS_WORTH_A_COPY:
-            return weight
-        turned = weight.swapaxes(-1, -2)
-        copy = self.empty(weight, turned.shape)
-        copy[...] = turned
-        return copy.swapaxes(-1, -2)
+    def pull(self, cotangent: Any, closed: Any, x: Any, weight: Any, mask: Any) -> Any:
+        return self.backward(cotangent, ~closed, x, weight, mask)
 
-    def unfused(self, x: Any, weight: Any, threshold: float, mask: Any) -> tuple[Any, Any]:
-        shifted = x @ weight - threshold
-        gate = ~(shifted <= 0)
-        y = self.xp.where(gate, shifted, self.xp.zeros_like(shifted))
-        return y if mask is None else y * self.converted(mask, x.dtype), gate
+    def _pull_kept(self, memory: Any, d: Any) -> Any:
+        """The memory holds the gate, and then copies of the operands."""
+        about = type(d), getattr(d, "shape", 0), getattr(d, "dtype", 0), getattr(d, "device", 0)
+        if about != self._cotangent:
+            check_cotangent(d, self._output)
+            self._cotangent = about
+        library, queue = self.library, self._queue()
+        if queue and not (self._turns_weight or self._has_no_terms):
+            plans, (start,) = self._planned(CudaRunner._plan_pull, (d,))
+            if plans:
+                address, (new_x, new_weight) = library.address, self._new_gradients
+                by_x, by_weight = new_x(), new_weight()
+                plans(queue, address(by_x), address(by_weight), start, address(memory))
+                return by_x, by_weight
+        return self.backward(d, *self._unpacked(memory))
 
-    def unfused_backward(
-        self, d: Any, gate: Any, x: Any, weight: Any, mask: Any
-    ) -> tuple[Any, Any]:
-        scaled = d if mask is None else d * self.converted(mask, x.dtype)
-        passed = self.xp.where(gate != 0, scaled, self.xp.zeros_like(scaled))
-        by_x = passed @ weight.swapaxes(-1, -2)
-        by_x = by_x if by_x.shape == x.shape else by_x.sum(1)[:, None]
-        return by_x, (x.swapaxes(-1, -2) @ passed).sum(0).reshape(weight.shape)
-
-    # As a runner of `calls`.
-
-    def project(self, x: Any, weight: Any, threshold: float, mask: Any) -> Any:
-        return self.forward(x, weight, threshold, mask, "runtime")[0]
-
-    def record(self, x: Any, weight: Any, threshold: float, mask: Any) -> tuple[Any, Any]:
-        y, gate = self.forward(x, weight, threshold, mask, "autodiff", gated=True)
-        copies = (a if a is None else self.copied(a) for a in (x, weight, mask))
-        return y, (gate, *copies)
-
-    def pull(self, cotangent: Any, gate: Any, x: Any, weight: Any, mask: Any) -> Any:
-        return self.backward(cotangent, gate, x, weight, mask)
+    def _unpacked(self, memory: Any) -> list[Any]:
+        """The gate, x, the weight and the mask, as arrays."""
+        gate = memory[: math.prod(self._shape)].view(self.library.boolean).reshape(self._shape)
+        places = zip(self._offsets, self._sizes, self._dtypes, self._copies, strict=True)
+        copies = [memory[at : at + n].view(dtype).reshape(a.shape) for at, n, dtype, a in places]
+        return [gate, *copies, None][:4]

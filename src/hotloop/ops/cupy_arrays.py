@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cupy
 
 from hotloop.backends.gpu_common.products import Numbers
 from hotloop.ops.cuda import CudaRunner
+from hotloop.ops.libraries import Library
 from hotloop.ops.operands import Operand
 
 if TYPE_CHECKING:
     from hotloop.backends.cuda.products.kernels import CudaProducts, Queue
 
 
-class _CupyRunner(CudaRunner):
-    xp, boolean = cupy, bool
+class _Cupy(Library):
+    xp, boolean, byte = cupy, bool, cupy.uint8
 
-    def empty(self, like: Any, shape: Numbers, dtype: Any = None) -> Any:
-        return cupy.empty(shape, dtype or like.dtype)
+    def __init__(self) -> None:
+        self.address, self.strides = operator.attrgetter("data.ptr"), operator.attrgetter("strides")
+        self.dense = cupy.ascontiguousarray
 
-    def address(self, array: Any) -> int:
-        return int(array.data.ptr)
+    def steps(self, array: Any) -> Numbers:
+        return tuple(stride // array.itemsize for stride in array.strides)
 
-    def strides(self, array: Any) -> Numbers:
-        size = array.itemsize
-        return tuple([stride // size for stride in array.strides])
+    def maker(self, shape: Numbers, dtype: Any) -> Callable[[], Any]:
+        return functools.partial(cupy.ndarray, shape, dtype)
 
-    def number(self, array: Any) -> int:
-        return int(array.data.device_id)
-
-    def queue(self, products: CudaProducts, array: Any) -> Queue:
+    def queue(self, products: CudaProducts) -> Queue:
         return products.queue()
 
     def converted(self, array: Any, dtype: Any) -> Any:
@@ -44,8 +45,13 @@ class _CupyRunner(CudaRunner):
         return os.environ.get("CUPY_TF32") == "1"
 
 
-_RUNNER = _CupyRunner()
+_CUPY = _Cupy()
 
 
 def runner(output: Operand, *arrays: Any) -> CudaRunner:
-    return _RUNNER
+    return CudaRunner(_CUPY, output, *arrays)
+
+
+def beside(x: Any, values: Any) -> Any:
+    with x.device:
+        return cupy.asarray(values)

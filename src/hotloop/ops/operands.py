@@ -91,6 +91,17 @@ def checked(x: Any, weight: Any, mask: Any) -> Operand:
     return a._replace(name="the output", shape=(batch, heads, length, latent))
 
 
+def as_mask(x: Operand, values: Any) -> np.ndarray[Any, Any]:
+    """A list or a tuple as an array, in the dtype in which the product of `x` is summed."""
+    try:
+        array = np.array(values)
+    except (ValueError, TypeError):
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        raise OperandError(f"relu_lowrank: a mask for {x} must hold real numbers, in even rows")
+    return array.astype("float64" if x.dtype == "float64" else "float32")
+
+
 def check_cotangent(cotangent: Any, output: Operand) -> None:
     d = described("the cotangent", cotangent)
     _require_together(d, output)

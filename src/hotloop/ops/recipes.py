@@ -6,6 +6,7 @@ is zero exactly where nothing flows back: the output itself, or booleans stored 
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from hotloop.backends.gpu_common.products import Numbers, Problem
@@ -19,6 +20,11 @@ class Strided(NamedTuple):
     shape: Numbers
     strides: Numbers  # in elements
     aligned: bool
+
+
+def dense(dtype: str, shape: Numbers) -> Strided:
+    """A new array."""
+    return Strided(dtype, shape, tuple(math.prod(shape[k + 1 :]) for k in range(len(shape))), True)
 
 
 class _Steps(list[Step]):
@@ -75,7 +81,7 @@ def _problem(
 
 
 def forward(
-    y: Strided, gate: Strided | None, x: Strided, weight: Strided, mask: Strided | None
+    y: Strided, gate: Strided | None, x: Strided, weight: Strided, mask: Strided | None = None
 ) -> Problem:
     """The threshold is its one scalar."""
     steps, wide, first = _Steps(), _wide(x), 2 if gate else 1
@@ -97,14 +103,18 @@ def _passed(d: Strided, gate: Strided, mask: Strided | None) -> Formula:
     return steps.giving(steps.add("where", d.dtype, opened, scaled, steps.zero(d.dtype)))
 
 
-def by_x(out: Strided, d: Strided, gate: Strided, weight: Strided, mask: Strided | None) -> Problem:
+def by_x(
+    out: Strided, d: Strided, gate: Strided, weight: Strided, mask: Strided | None = None
+) -> Problem:
     steps = _Steps()
     arrays = [(out, "bhte"), (d, "bhtl"), (gate, "bhtl"), (weight, "_hel"), (mask, "l")]
     formulas = _passed(d, gate, mask), _plain(3, weight), steps.giving(steps.add("total", _wide(d)))
     return _problem(("bte", "hl") if out.shape[1] == 1 else ("bhte", "l"), arrays, formulas)
 
 
-def by_weight(out: Strided, d: Strided, gate: Strided, x: Strided, mask: Strided | None) -> Problem:
+def by_weight(
+    out: Strided, d: Strided, gate: Strided, x: Strided, mask: Strided | None = None
+) -> Problem:
     """It is computed transposed, because tensor cores take only the left factor from registers."""
     steps = _Steps()
     finish = steps.masked(steps.add("total", _wide(d)), 4, mask)

@@ -6,46 +6,67 @@ As `torch.relu` does, the backward pass reads the output, so nothing else of tha
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from hotloop.backends.cuda.products.kernels import Queue
 from hotloop.backends.gpu_common.products import Numbers
+from hotloop.ops import recipes
 from hotloop.ops.compiled import Compiled, compiled
 from hotloop.ops.cuda import CudaRunner
+from hotloop.ops.libraries import Library
 from hotloop.ops.operands import NO_GRADIENT, Operand, OperandError
 
 if TYPE_CHECKING:
     from hotloop.backends.cuda.products.kernels import CudaProducts
 
 
-def _scratch(size: int) -> tuple[Any, int]:
-    memory = torch.empty(size, dtype=torch.uint8, device="cuda")
-    return memory, memory.data_ptr()
-
-
 def _stream(number: int) -> int:
     return int(torch.cuda.current_stream(number).cuda_stream)
 
 
-class _OnCuda(CudaRunner):
-    xp, boolean = torch, torch.bool
-    address, strides = staticmethod(torch.Tensor.data_ptr), staticmethod(torch.Tensor.stride)
-    number = staticmethod(torch.Tensor.get_device)
-    _current = staticmethod(getattr(torch._C, "_cuda_getCurrentRawStream", _stream))
+def _public_empty(shape: Numbers, strides: Numbers, dtype: Any) -> Any:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
-    def empty(self, like: Any, shape: Numbers, dtype: Any = None) -> Any:
-        return like.new_empty(shape, dtype=dtype) if dtype else like.new_empty(shape)
 
-    def queue(self, products: CudaProducts, array: Any) -> Queue:
-        return Queue(self._current(products.device.number), _scratch)
+# What `torch.compile`'s own code allocates with, which is quicker as it skips the dispatcher.
+_empty = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", _public_empty)
+
+
+def _scratch(size: int) -> tuple[Any, int]:
+    memory = _empty((size,), (1,), torch.uint8)
+    return memory, memory.data_ptr()
+
+
+@functools.lru_cache(maxsize=256)
+def _queue(stream: int) -> Queue:
+    return Queue(stream, _scratch)
+
+
+class _Torch(Library):
+    xp, boolean, byte = torch, torch.bool, torch.uint8
+
+    def __init__(self) -> None:
+        self.address, self.strides = torch.Tensor.data_ptr, torch.Tensor.stride
+        self.dense = torch.Tensor.contiguous
+        self._current = getattr(torch._C, "_cuda_getCurrentRawStream", _stream)
+
+    def steps(self, array: Any) -> Numbers:
+        return tuple(array.stride())
+
+    def maker(self, shape: Numbers, dtype: Any) -> Callable[[], Any]:
+        return functools.partial(_empty, shape, recipes.dense("", shape).strides, dtype)
+
+    def queue(self, products: CudaProducts) -> Queue:
+        return _queue(self._current(products.device.number))
 
     def converted(self, array: Any, dtype: Any) -> Any:
         return array.to(dtype)
 
     def copied(self, array: Any) -> Any:
-        return (array.detach() if array.requires_grad else array).clone()
+        return array.detach().clone()
 
     def allows_tf32(self) -> bool:
         settings = torch.backends.cuda.matmul
@@ -53,22 +74,26 @@ class _OnCuda(CudaRunner):
         return bool(settings.allow_tf32 if precision is None else precision == "tf32")
 
 
-class _OnCpu(_OnCuda):
+_TORCH = _Torch()
+
+
+class _OnCpu:
     """The tensors' memory goes to the compiled code for NumPy's arrays."""
 
-    def forward(
-        self, x: Any, weight: Any, threshold: float, mask: Any, phase: str, *, gated: bool = False
-    ) -> tuple[Any, Any]:
+    def forward(self, x: Any, weight: Any, threshold: float, mask: Any, route: str) -> Any:
         code, (a, w, m) = _borrowed(x, weight, mask)
-        y = torch.from_numpy(code.project(a, w, threshold, m))
-        return y, y != 0 if gated else None
+        return torch.from_numpy(code.project(a, w, threshold, m))
 
-    def backward(
-        self, d: Any, gate: Any, x: Any, weight: Any, mask: Any, wanted: Any = (True, True)
-    ) -> tuple[Any, Any]:
-        code, arrays = _borrowed(d, gate == 0, x, weight, mask)
-        by_x, by_weight = map(torch.from_numpy, code.pull(*arrays))
-        return by_x, by_weight
+    def record(self, x: Any, weight: Any, threshold: float, mask: Any) -> tuple[Any, Any]:
+        y = self.forward(x, weight, threshold, mask, "")
+        return y, (y == 0, *_TORCH.copies(x, weight, mask))
+
+    def backward(self, d: Any, gate: Any, x: Any, weight: Any, mask: Any, wanted: Any) -> Any:
+        return self.pull(d, gate == 0, x, weight, mask)
+
+    def pull(self, *tensors: Any) -> Any:
+        code, arrays = _borrowed(*tensors)
+        return tuple(map(torch.from_numpy, code.pull(*arrays)))
 
 
 def _borrowed(*tensors: Any) -> tuple[Compiled, list[Any]]:
@@ -78,22 +103,22 @@ def _borrowed(*tensors: Any) -> tuple[Compiled, list[Any]]:
 
 class _Projection(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, x: Any, weight: Any, threshold: float, mask: Any, on: CudaRunner) -> Any:
-        y, ctx.on = on.forward(x, weight, threshold, mask, "autodiff")[0], on
+    def forward(ctx: Any, x: Any, weight: Any, threshold: float, mask: Any, on: Any) -> Any:
+        y, ctx.on = on.forward(x, weight, threshold, mask, "cuda_direct_autodiff"), on
         ctx.save_for_backward(y, x, weight, mask)
         return y
 
     @staticmethod
     def backward(ctx: Any, d: Any) -> Any:
         if torch.is_grad_enabled():  # A second derivative follows torch's own operations.
-            gradients = ctx.on.unfused_backward(d, *ctx.saved_tensors)
+            gradients = _TORCH.unfused_backward(d, *ctx.saved_tensors)
         else:
             gradients = ctx.on.backward(d, *ctx.saved_tensors, ctx.needs_input_grad)
         return *gradients, None, None, None
 
 
 class _TorchRunner:
-    def __init__(self, on: CudaRunner) -> None:
+    def __init__(self, on: CudaRunner | _OnCpu) -> None:
         self._on, self.pull, self.record = on, on.pull, on.record
 
     def project(self, x: Any, weight: Any, threshold: float, mask: Any) -> Any:
@@ -102,16 +127,15 @@ class _TorchRunner:
                 raise OperandError(NO_GRADIENT.format("mask"))
             if x.requires_grad or weight.requires_grad:
                 return _Projection.apply(x, weight, threshold, mask, self._on)
-        return self._on.forward(x, weight, threshold, mask, "runtime")[0]
-
-
-@functools.cache
-def _runner(kind: str) -> _TorchRunner:
-    return _TorchRunner(_OnCuda() if kind == "cuda" else _OnCpu())
+        return self._on.forward(x, weight, threshold, mask, "cuda_direct_runtime")
 
 
 def runner(output: Operand, *arrays: Any) -> _TorchRunner:
-    return _runner(output.kind)
+    return _TorchRunner(CudaRunner(_TORCH, output, *arrays) if output.kind == "cuda" else _OnCpu())
+
+
+def beside(x: Any, values: Any) -> Any:
+    return torch.from_numpy(values).to(x.device)
 
 
 def autocast(*tensors: Any) -> list[Any]:

@@ -5,15 +5,21 @@ Whatever `operands.py` would refuse is a failed check here, so that Python raise
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 from hotloop.frontend import calls
 from hotloop.frontend.arrays.core import broadcast_shape, cast, expand
 from hotloop.frontend.arrays.reshaping import flat
 from hotloop.frontend.coerce import element, fixed
-from hotloop.frontend.errors import WillRaiseError
+from hotloop.frontend.errors import NoLoweringError, WillRaiseError
 from hotloop.frontend.tracer import Tracer
-from hotloop.frontend.values import Array, Scalar, Static, Symbolic, is_none
+from hotloop.frontend.values import Array, Foreign, Scalar, Static, Symbolic, class_of, is_none
 from hotloop.ir.graph import use
 from hotloop.ir.sizes import ONE
+from hotloop.ops import calls as eager
 from hotloop.ops import spelling
 from hotloop.ops.operands import NO_GRADIENT
 
@@ -21,19 +27,42 @@ _FUSION = Static("fusion")
 
 
 def project(t: Tracer, *args: Symbolic) -> Symbolic:
-    return calls.call(t, Static(spelling.project), [*_checked(t, *args), _FUSION], {})
+    return _forward(t, eager.project, spelling.project, args)
 
 
 def record(t: Tracer, *args: Symbolic) -> Symbolic:
-    return calls.call(t, Static(spelling.record), [*_checked(t, *args), _FUSION], {})
+    return _forward(t, eager.record, spelling.record, args)
 
 
-def pull(t: Tracer, cotangent: Symbolic, closed: Array, x: Array, *others: Symbolic) -> Symbolic:
+def _forward(t: Tracer, call: Any, spelled: Any, args: Sequence[Symbolic]) -> Symbolic:
+    *others, mask = args
+    if class_of(mask) in (list, tuple):
+        # A transform cannot walk a long list, but it can hand one of its inputs to NumPy.
+        if isinstance(mask, Foreign) and not t.has_heap and mask.source in t.inputs.examples:
+            mask = Static(t.inputs.examples[mask.source], mask.source, pinned=False)
+        return calls.call(t, Static(_with_listed_mask), [Static(call), *others, mask], {})
+    return calls.call(t, Static(spelled), [*_checked(t, *args), _FUSION], {})
+
+
+def _with_listed_mask(call: Any, x: Any, weight: Any, threshold: Any, mask: Any) -> Any:
+    """The conversion may be a library call, so the checks need a statement of their own."""
+    values = np.asarray(mask)
+    if values.dtype.kind == "f":
+        values = values.astype(x.dtype)
+    return call(x, weight, threshold, values)
+
+
+def pull(t: Tracer, cotangent: Symbolic, *kept: Symbolic) -> Symbolic:
+    closed, x = kept[0], kept[-3:][0]
+    if not (isinstance(closed, Array) and isinstance(x, Array)):
+        raise NoLoweringError(
+            "the pullback of an eager call, whose arrays compiled code cannot take"
+        )
     if not isinstance(cotangent, Array) or (len(cotangent.shape), cotangent.dtype) != (4, x.dtype):
         raise WillRaiseError("a cotangent that does not match the result")
     for given, wanted in zip(cotangent.shape, closed.shape, strict=True):
         t.require_equal(given, wanted)
-    return calls.call(t, Static(spelling.pull), [cotangent, closed, x, *others], {})
+    return calls.call(t, Static(spelling.pull), [cotangent, *kept], {})
 
 
 def matmul(t: Tracer, a: Array, b: Array, form: Symbolic, phase: Symbolic) -> Array:

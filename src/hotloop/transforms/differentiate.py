@@ -151,7 +151,8 @@ class Differentiated:
     def mark(self, phase: str) -> None:
         """Say under which phase the function's projections count their routes."""
         for node in self.program.block.walk():
-            if node.op == "matmul" and node.attrs.get("phase") != "backward":
+            is_product = node.op == "matmul" or "phase" in node.attrs
+            if is_product and node.attrs.get("phase") != "backward":
                 node.attrs = {**node.attrs, "phase": phase}
 
     def plain(self) -> tuple[Symbolic, Symbolic]:

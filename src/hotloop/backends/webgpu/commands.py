@@ -23,6 +23,7 @@ class Commands:
         self._ring = gpu.create_buffer(size=_RING_BYTES + PARAMS_BYTES, usage="UNIFORM|COPY_DST")
         self._groups: dict[tuple[Any, ...], Any] = {}
         self._params = bytearray()
+        self._written = bytearray()  # what the ring starts with
         self._encoder = self._pass = None
         self._waiting = 0
         self.launches = 0  # so far
@@ -72,8 +73,10 @@ class Commands:
         self._end_pass()
         encoder, params = self._encoder, self._params
         self._encoder, self._params, self._waiting = None, bytearray(), 0
-        if params:
+        if not self._written.startswith(params):  # A repeated call is spared the upload.
+            self._written = bytearray()
             self._gpu.queue.write_buffer(self._ring, 0, params)
+            self._written = params
         if encoder:
             self._gpu.queue.submit([encoder.finish()])
 

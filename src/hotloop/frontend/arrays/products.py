@@ -6,6 +6,8 @@ sum, which fuse with their neighbours like any others.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from hotloop.frontend.arrays.core import (
@@ -48,9 +50,10 @@ def _contracted(t: Tracer, a: View, b: View) -> View:
         b.remap((*shape, inner), [*leading, along, column]),
     ]
     terms = t.builder.array("multiply", factors, dtype, (*shape, inner))
-    return t.builder.array(
-        "reduce", [terms], dtype, shape, op=reducer(np.add, dtype), axes=1, pairwise=False
-    )
+    attrs: dict[str, Any] = {"op": reducer(np.add, dtype), "axes": 1, "pairwise": False}
+    if dtype.is_inexact:  # It may be a low-rank projection, whose route a GPU counts by phase.
+        attrs["phase"] = "runtime"
+    return t.builder.array("reduce", [terms], dtype, shape, **attrs)
 
 
 def _product(t: Tracer, a: Array, b: Array) -> Numeric:

@@ -18,6 +18,8 @@ from hotloop.lowering.products.formulas import Draft
 from hotloop.lowering.products.groups import Group, Index, own_axes, waste
 from hotloop.lowering.products.rules import Rules
 
+NARROW = "the product has too few rows or columns for a tile"
+
 
 @dataclass(frozen=True)
 class Chooser:
@@ -47,7 +49,7 @@ class Chooser:
         if head.op != "matmul":  # The other way is loops, which reuse little.
             least = thresholds.SUM_AS_PRODUCT_IN_LOOP if in_loop else thresholds.SUM_AS_PRODUCT
             roomy = min(self._sides(draft.group)) >= thresholds.NARROWEST_PRODUCT
-            return draft if roomy and work >= least else "small"
+            return draft if roomy and (is_projection or work >= least) else NARROW
         if rules.multiplications is None or self._streams(draft):
             return draft
         if is_projection:

@@ -11,11 +11,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hotloop.ir import sizes
-from hotloop.ir.graph import ArrayType, Block, Graph, Node, Value, View, constant_of
+from hotloop.ir.graph import ArrayType, Block, Graph, Node, Value, View, array_of, constant_of
 from hotloop.ir.rewrite import remove_dead
+from hotloop.ir.sizes import Shape
 from hotloop.lowering import thresholds
 from hotloop.lowering.products.batches import batch_products
-from hotloop.lowering.products.choice import Chooser
+from hotloop.lowering.products.choice import NARROW, Chooser
 from hotloop.lowering.products.formulas import Draft, over_all_axes
 from hotloop.lowering.products.groups import Group, Index, grown, own_axes, start
 from hotloop.lowering.products.rules import Rules
@@ -52,8 +53,12 @@ class _Fuser:
         for node in list(block.nodes):
             for inner in node.blocks:
                 self.block(inner, in_loop=in_loop or node.op == "loop")
-            if node not in self._gone and (group := start(node, block, self._index)):
+            if node in self._gone:
+                continue
+            if group := start(node, block, self._index):
                 self._product(group, block, in_loop)
+            elif self._rules.counted and self._is_rectified(node):
+                self._tally(node, node.results[0].array.shape, NARROW, block, after=node)
 
     def _product(self, group: Group, block: Block, in_loop: bool) -> None:
         head, counted = group.heads[-1], self._rules.counted
@@ -61,17 +66,21 @@ class _Fuser:
             group.right = self._with_dense_rows(group, block)
         groups = list(grown(group, block.nodes[block.nodes.index(head) + 1 :], self._index))
         # On a CPU, a layer's `maximum(x @ w, 0)` is better judged as any other product is.
-        is_plain = (counted or len(group.kept) == 4) and self._is_rectified(head)
+        is_matmul = head.op == "matmul"
+        is_plain = (counted or (is_matmul and len(group.kept) == 4)) and self._is_rectified(head)
         is_projection = is_plain or "form" in head.attrs
         chosen = self._chooser.choose(groups, block, is_projection=is_projection, in_loop=in_loop)
         reason, place = (
             (chosen, head) if isinstance(chosen, str) else ("", self._replace(chosen, block))
         )
-        phase = head.attrs.get("phase", "runtime")
-        if is_projection and counted and phase != "backward":
+        if is_projection and counted:
+            self._tally(head, group.kept, reason, block, after=place)
+
+    def _tally(self, head: Node, shape: Shape, reason: str, block: Block, *, after: Node) -> None:
+        if (phase := head.attrs.get("phase", "runtime")) != "backward":
             attrs = {"route": f"{head.attrs.get('form', 'fusion')}_{phase}", "reason": reason}
-            tally = Node("tally", (sizes.product(group.kept),), (), attrs, (), head.location)
-            block.nodes.insert(block.nodes.index(place) + 1, tally)
+            tally = Node("tally", (sizes.product(shape),), (), attrs, (), head.location)
+            block.nodes.insert(block.nodes.index(after) + 1, tally)
             self.changed = True
 
     def _with_dense_rows(self, group: Group, block: Block) -> View:
@@ -128,11 +137,18 @@ class _Fuser:
             return user.op == "maximum" and any(constant_of(o) == 0 for o in user.operands)
 
         def is_shift(user: Node) -> bool:
-            return user.op == "subtract" and not isinstance(user.operands[1], View)
+            by = user.operands[-1]
+            is_one_number = not isinstance(by, View) or all(
+                i.constant is not None for i in by.index
+            )
+            return user.op == "subtract" and is_one_number
 
         def users(array: Value) -> list[Node]:
-            return self._index.users[array.id]
+            """A float64 threshold puts a cast between."""
+            found = self._index.users[array.id]
+            return found + [u for n in found if n.op == "cast" for u in users(n.results[0])]
 
-        direct = users(node.results[0]) if node.op == "matmul" else []
+        is_product = node.op == "matmul" or (node.op == "reduce" and "phase" in node.attrs)
+        direct = users(node.results[0]) if is_product and array_of(node.results[0]) else []
         shifted = [user for n in direct if is_shift(n) for user in users(n.results[0])]
         return any(map(is_maximum, direct + shifted))

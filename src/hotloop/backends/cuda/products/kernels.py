@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 import re
@@ -13,6 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hotloop.backends.base import Artifact
 from hotloop.backends.cuda.products.build import build
+from hotloop.backends.cuda.products.chains import Chain
+from hotloop.backends.cuda.products.copies import Copier
 from hotloop.backends.cuda.products.layouts import layout_of
 from hotloop.backends.cuda.products.replays import ReplayCounter
 from hotloop.backends.cuda.products.source import NAME, finishing_source, product_source
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
 _MAX_DYNAMIC_SHARED = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _SCRATCH_ALIGNMENT = 256
-_MOST_ARGUMENTS = 512
 
 
 class Queue(NamedTuple):
@@ -67,8 +67,9 @@ class CudaProducts(Products):
         self._architecture, facts = int(device.architecture), cuda.Device(device.number).attributes
         self._processors: int = facts["MultiProcessorCount"]
         self._most_shared: int = facts["MaxSharedMemoryPerBlockOptin"]
+        self.start_graph: Callable[[Any, int], None] = cuda.runtime.graphLaunch
         self.tf32 = os.environ.get("CUPY_TF32") == "1"
-        self._replays = ReplayCounter(cuda, device)
+        self._replays, self._entered = ReplayCounter(cuda, device), threading.local()
         numbers = tuple(map(int, re.findall(r"\d+", triton_version())[:2]))
         refusal = "" if numbers >= (3, 5) else "Triton 3.5 or later is not installed"
         if self._architecture < 80:
@@ -108,12 +109,18 @@ class CudaProducts(Products):
             self._loaded[artifact.code] = _Kernel(function, *needs, facts["scratch"], occupancy)
         return self._loaded[artifact.code]
 
+    def copier(self, offsets: Sequence[int], sizes: Sequence[int]) -> Copier:
+        with self._lock:
+            return Copier(self.device, self._cuda, offsets, sizes)
+
     def enter(self) -> bool:
         """Whether this GPU is the current one. A new thread then gets its context."""
         runtime = self._cuda.runtime
         if runtime.getDevice() != self.device.number:
             return False
-        runtime.setDevice(self.device.number)
+        if not vars(self._entered):
+            runtime.setDevice(self.device.number)
+            self._entered.has_context = True
         return True
 
     def queue(self) -> Queue:
@@ -130,27 +137,13 @@ class CudaProducts(Products):
         return bool(queue.ptr and self._cuda.runtime.streamIsCapturing(queue.ptr))
 
     def count(self, queue: Queue, key: Key) -> None:
-        if not self.is_recording(queue):
+        if not (queue.ptr and self.is_recording(queue)):
             ROUTES.count(key)
         elif is_counting():
             self._replays.record(queue, key)
 
 
-class _Arguments(threading.local):
-    """The driver takes a table of pointers to a launch's arguments, each of which is a word."""
-
-    def __init__(self) -> None:
-        self.words = (ctypes.c_uint64 * _MOST_ARGUMENTS)()
-        start = ctypes.addressof(self.words)
-        self._table = (ctypes.c_void_p * _MOST_ARGUMENTS)(
-            *range(start, start + 8 * _MOST_ARGUMENTS, 8)
-        )
-        self.both = self.words, ctypes.addressof(self._table)
-
-
-class Launch:
-    _arguments = _Arguments()
-
+class Launch(Chain):
     def __init__(
         self, problem: Problem, tile: Tile, kernels: Sequence[_Kernel], units: int, driver: Any
     ) -> None:
@@ -162,25 +155,22 @@ class Launch:
         )
         programs, parts = grid(recipe, layout, tile, extents, units * max(first.occupancy, 1))
         grids = programs * parts, grid(recipe, layout, FINISHING, extents, 1)[0]
-        self._steps = [
-            functools.partial(
-                driver.launchKernel, k.function.ptr, count, 1, 1, k.threads, 1, 1, k.shared
-            )
+        shapes = [
+            (k.function.ptr, count, 1, 1, k.threads, 1, 1, k.shared)
             for k, count in zip(kernels, grids, strict=False)
         ]
+        super().__init__(driver, shapes)
         pairs = zip(problem.strides, layout.strides, strict=True)
         steps = (s for steps, kinds in pairs for s, kind in zip(steps, kinds) if kind in "a?")
         self._sizes = (*extents, *steps, parts)
         self._partials = -(-grids[0] * first.scratch // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
         sums = tile.split * parts * problem.outputs * ITEM_SIZES[recipe.accumulator]
-        self._scratch = self._partials + sums
+        self.scratch = self._partials + sums
         scalars = "".join({"f": "d", "u": "Q"}.get(dtype[0], "q") for dtype in recipe.scalars)
         self._pack = struct.Struct(f"{len(recipe.arrays)}Q{scalars}{len(self._sizes)}q3Q").pack_into
 
-    def __call__(self, queue: Queue, *given: float) -> None:
-        _owner, scratch = queue.allocate(self._scratch) if self._scratch else (None, 0)
+    def packed(self, scratch: int, given: Sequence[float]) -> int:
         words, table = self._arguments.both
         # Triton appends two parameters: memory for the descriptors, and for its profiler.
         self._pack(words, 0, *given, *self._sizes, scratch + self._partials, scratch, 0)
-        for launch in self._steps:
-            launch(queue.ptr, table, 0)
+        return table

@@ -30,6 +30,7 @@ FINISHING = Tile(8, 64, 16, 4, 1)
 # For each kind of product, the tiles that have done best on an H100, the largest first.
 _HALVES = Tile(128, 128, 32, 4, 4), Tile(64, 128, 64, 4, 3), Tile(128, 128, 64, 8, 3)
 _COMPUTED_HALVES = Tile(128, 256, 64, 8, 3, True), Tile(64, 128, 64, 4, 4), Tile(64, 64, 64, 4, 4)
+_WIDE_HALVES = Tile(64, 256, 64, 4, 3, True)
 _SINGLES = Tile(64, 64, 32, 4, 3), Tile(64, 128, 16, 4, 4), Tile(128, 64, 16, 4, 3)
 _DOUBLES = Tile(64, 64, 16, 4, 3), Tile(64, 64, 32, 4, 3), Tile(128, 128, 16, 8, 3)
 LEAST = Tile(32, 32, 16, 4, 2)  # which fits any GPU
@@ -55,6 +56,7 @@ def candidates(problem: Problem, processors: int, *, has_copy_engine: bool) -> l
     else:
         tiles = list(_COMPUTED_HALVES[not is_large :])
         tiles += [tiles[0]._replace(stages=4, described=True), _COMPUTED_HALVES[0]]
+        tiles += [] if is_large else [_WIDE_HALVES]
 
     def fitted(tile: Tile) -> Tile:
         tile = tile._replace(described=tile.described and has_copy_engine and terms > 0)

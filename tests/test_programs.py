@@ -16,6 +16,7 @@ from hypothesis import HealthCheck, Phase
 
 import programs
 import support
+from hotloop.lowering import thresholds
 
 SHARDS = 4
 PROGRAMS = {"interpreted": 64, "native": 28}
@@ -24,7 +25,9 @@ MIN_COMPILED_SHARE = 0.6
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("engine", PROGRAMS)
-def test_programs_match_numpy(engine, shard, tmp_path):
+def test_programs_match_numpy(engine, shard, tmp_path, monkeypatch):
+    if shard % 2:  # Small arrays are then overwritten and let go as large ones are.
+        monkeypatch.setattr(thresholds, "LARGE_BYTES", 0)
     count = int(os.environ.get("FUZZ_PROGRAMS", PROGRAMS[engine]))
     default_seed = random.SystemRandom().randrange(10**6) if "FUZZ_PROGRAMS" in os.environ else 0
     seed = os.environ.get("FUZZ_SEED", default_seed)

@@ -114,7 +114,7 @@ def test_ctrl_c_stops_every_thread(fn, size):
 # Under these, every pass takes small arrays for large ones.
 SMALL = {"PARALLEL_WORK": 200, "TASK_WORK": 1, "TILED_BYTES": 1, "TILED_TRAFFIC": 1}
 SMALL |= {"ROWS_PER_OVERLAP": 1, "LEAST_TILES": 1, "COLUMN_PARTS": 3}
-SMALL |= {"ALIGNED_VECTORS": 1, "STREAMED_BYTES": 4096}
+SMALL |= {"ALIGNED_VECTORS": 1, "STREAMED_BYTES": 4096, "LARGE_BYTES": 0}
 
 
 def at_random(rng):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -76,6 +77,12 @@ def typical(graph: Graph, size: Expr) -> int:
     if size.constant is not None:
         return size.constant
     return graph.estimates.get(size, thresholds.UNKNOWN_EXTENT)
+
+
+def is_large(graph: Graph, array: Value) -> bool:
+    """Whether an array typically has enough bytes to show in a program's memory."""
+    count = math.prod(typical(graph, size) for size in array.array.shape)
+    return count * array.array.dtype.itemsize >= thresholds.LARGE_BYTES
 
 
 def substitute(nodes: Iterable[Node], values: Mapping[int, Expr]) -> None:

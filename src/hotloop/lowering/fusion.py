@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from hotloop.ir import sizes
 from hotloop.ir.aliases import Aliases
+from hotloop.ir.dtypes import BOOL
 from hotloop.ir.graph import ArrayType, Block, Graph, Node, View, array_of
 from hotloop.ir.primitives import PRIMITIVES
 from hotloop.ir.sizes import Expr
@@ -132,6 +133,8 @@ class _Planner:
         serial = any(place.sink.op in _SERIAL for place in places)
         if node.op == "reduce":
             return len(places) == 1 and not (stretched or serial or places[0].sink in folding)
+        if serial and array.array.dtype is BOOL and len(places) > 2:
+            return False  # A mask for several selections is narrower than what it is made from.
         cost = self._costs[array.id]
         by_rows = not self._gpu and all(p.positions[:1] == (sizes.axis(0),) for p in places)
         limit = thresholds.RECOMPUTE_IN_CACHE if by_rows else thresholds.RECOMPUTE

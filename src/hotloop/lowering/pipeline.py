@@ -22,6 +22,7 @@ from hotloop.lowering.probes import probe_checks
 from hotloop.lowering.products.fuse import fuse_products
 from hotloop.lowering.products.rules import CPU, Rules
 from hotloop.lowering.registers import carry_elements
+from hotloop.lowering.reuse import reuse_arrays
 from hotloop.lowering.scalarize import scalarize
 from hotloop.lowering.sharing import share_repeats
 from hotloop.lowering.tiling import tile_bands
@@ -65,6 +66,8 @@ def lower(graph: Graph, *, gpu: bool = False, products: Rules | None = None) -> 
         unroll_short_axes(lowered)
         arrange_loops(lowered)
         _passed(lowered, "unroll_short_axes")
+        reuse_arrays(lowered)
+        _passed(lowered, "reuse_arrays")
     plan_buffers(lowered, gpu=gpu)
     _passed(lowered, "plan_buffers")
     return lowered

@@ -39,6 +39,7 @@ UNROLLED_NODES = 200  # in all copies of a body
 
 # Buffers.
 STACK_BYTES = 512  # of one array of constant size
+LARGE_BYTES = 1 << 20  # of an array whose memory is worth sparing
 REUSED_BYTES = 1 << 16  # of one of NumPy's arrays that a loop keeps for its next trips
 SCRATCH_SLOTS = 64  # arrays in scratch memory at once; any more come from NumPy
 SCRATCH_KEPT_BYTES = 256 << 20  # per concurrent call, between calls

@@ -132,6 +132,9 @@ class Code:
         self.run(block.nodes)
         return not block.exits
 
+    def hand_over(self, block: Block) -> None:
+        """What a block yields has been taken, so it need not be held any longer."""
+
     def run(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             for _ in [0] if node.blocks else self.each_row():

@@ -39,6 +39,7 @@ def print_if(code: Code, node: Node, joins: Joins) -> None:
         f.label(label)
         if code.block(block):
             joins.set(block.yields)
+            code.hand_over(block)
             f.jump(after)
     f.label(after)
     joins.define(node.results)
@@ -57,6 +58,7 @@ def print_loop(code: Code, node: Node, joins: Joins, budget: Budget | None) -> N
         if code.block(block):
             go_on = code.reg(block.yields[0])
             joins.set(block.yields[1:])
+            code.hand_over(block)
             if block.yields[0] != TRUE:
                 f.unless(go_on.name, after)
         else:

@@ -26,7 +26,7 @@ from hotloop.ir.graph import OBJECT, ArrayType, Block, Graph, Node, Operand, Und
 from hotloop.ir.objects import READERS
 from hotloop.ir.ops import RETURN_ONE
 from hotloop.lowering import thresholds
-from hotloop.lowering.buffers import Storage
+from hotloop.lowering.buffers import Storage, holds_memory, may_be_large
 from hotloop.lowering.schedule import Schedule
 
 _TASK_SLOT = thresholds.SCRATCH_SLOTS - 1  # of the scratch memory that threads divide
@@ -83,6 +83,7 @@ class _Joined:
         if isinstance(value.type, DType):
             host.regs[value.id] = self._variable.get()
             return
+        host.carriers[value] = self._value
         owner = host.objects[value.id] = f.let(f"load ptr, ptr {host.slot(self._value)}")
         if isinstance(value.type, ArrayType):
             strides = tuple(f.let(f"load i64, ptr {slot}") for slot in self._strides)
@@ -112,6 +113,7 @@ class _Host(ObjectCode):
         self._scratch: dict[int, int] = {}  # the slot of each array that is in scratch memory
         self._exits: dict[Hashable, tuple[str, Node]] = {}
         self._homes: dict[int, Value] = {}  # the array on the stack that each one is part of
+        self.carriers: dict[Value, Value] = {}  # the result whose slot holds a loop's parameter
         self._result = f.slot("ptr", initial="null")
 
     def program(self, graph: Graph) -> None:
@@ -183,6 +185,7 @@ class _Host(ObjectCode):
             case "free":
                 (value,) = node.operands
                 assert isinstance(value, Value)
+                value = self.carriers.get(value, value)
                 if self._scratch.pop(value.id, None) is None and value.id in self.slots:
                     self.runtime("void", "replace", f"ptr {self.slot(value)}", "ptr null")
             case "restride":
@@ -251,6 +254,14 @@ class _Host(ObjectCode):
         self.buffers = buffers
         self.f.do(f"store ptr {result}, ptr {self._result}")
         self.f.jump("done")
+
+    def hand_over(self, block: Block) -> None:
+        """Or an array would live on until the next trip had made the one to follow it."""
+        yielded = {view.base for view in block.yields if isinstance(view, View)}
+        for node in block.nodes if self._launcher.loops else ():
+            for value in node.results:
+                if value in yielded and holds_memory(node, value) and may_be_large(value):
+                    self.runtime("void", "replace", f"ptr {self.slot(value)}", "ptr null")
 
     def block(self, block: Block) -> bool:
         scratch = dict(self._scratch)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.frontend.arrays import core, indexing
-from hotloop.frontend.arrays.formulas import Namespace, formula
+from hotloop.frontend.arrays.formulas import Formula, Namespace, formula
 from hotloop.frontend.arrays.searching import search
 from hotloop.frontend.arrays.terms import Term, symbolic
 from hotloop.frontend.arrays.ufuncs import is_primitive
@@ -20,6 +20,8 @@ from hotloop.frontend.errors import NoLoweringError
 from hotloop.frontend.values import Array, Scalar, python_int
 from hotloop.ir import sizes
 from hotloop.ir.graph import Operand, View
+
+_BLOCK = 1 << 15  # values whose places a histogram finds at a time
 
 
 def _update(xp: Namespace, key: indexing.Key, value: Operand, combine: Callable[..., Any]) -> None:
@@ -116,29 +118,66 @@ def _even_edges(xp: Namespace, a: Any, count: Any, limits: Any, dtype: Any = Non
     return xp.linspace(*ends, count + 1, dtype=dtype)
 
 
-def _even_bins(xp: Namespace, a: Any, edges: Any) -> Any:
+def _even_bins(xp: Namespace, edges: Any) -> Formula:
     """Arithmetic finds the bin to within one, and the edges settle it."""
-    count, a = edges.shape[0] - 1, xp.strong(a, edges.dtype)
+    count = edges.shape[0] - 1
     first, last = xp.strong(edges[0], float), xp.strong(edges[-1], float)
     scale = count / (last - first)
     xp.expect((edges[:-1] < edges[1:]).all() & (scale > 0) & (scale < np.inf))
-    inside = (a >= edges[0]) & (a <= edges[-1])
-    guess = xp.where(inside, (xp.strong(a, float) - first) * scale, 0).astype(np.int64)
-    guess = xp.minimum(guess, count - 1)
-    place = guess - (a < xp.at(edges, guess)) + (a >= xp.at(edges, guess + 1))
-    return xp.where(inside, xp.minimum(place, count - 1), count)
+    low, high = edges[0], edges[-1]
+
+    def locate(a: Any) -> Any:
+        a = xp.strong(a, edges.dtype)
+        inside = (a >= low) & (a <= high)
+        guess = xp.where(inside, (xp.strong(a, float) - first) * scale, 0).astype(np.int64)
+        guess = xp.minimum(guess, count - 1)
+        place = guess - (a < xp.at(edges, guess)) + (a >= xp.at(edges, guess + 1))
+        return xp.where(inside, xp.minimum(place, count - 1), count)
+
+    return locate
 
 
-def _bins(xp: Namespace, a: Any, edges: Any) -> Any:
-    """Each value's bin. The last one holds its upper edge, and one more holds what is outside."""
+def _tally(xp: Namespace, locate: Formula, length: Any, a: Any, weights: Any) -> Any:
+    """`totals` of the places of some values. Threads take a long vector in blocks."""
+    t = xp.t
+    usual, bins = (t.assumptions.estimate(as_index(t, symbolic(n))) for n in (a.size, length))
+    long = (usual or 0) >= 4 * _BLOCK and (bins or _BLOCK) <= _BLOCK // 16
+    if a.ndim != 1 or not long or xp.transformed or not xp.decided(length <= _BLOCK // 16):
+        return totals(xp, locate(a), length, weights)
+    count = a.shape[0] // _BLOCK
+    whole = count * _BLOCK
+    rest = totals(xp, locate(a[whole:]), length, None if weights is None else weights[whole:])
+    parts = xp.empty((count, length), rest.dtype)
+
+    def block(k: Any) -> None:
+        start = as_index(t, symbolic(k)) * _BLOCK
+
+        def cut(vector: Any) -> Any:
+            view = vector.value.view.remap([sizes.integer(_BLOCK)], [start + sizes.axis(0)])
+            return Term(xp, Array(view))
+
+        parts[k] = totals(xp, locate(cut(a)), length, None if weights is None else cut(weights))
+
+    xp.each([count], block)
+    return parts.sum(axis=0, dtype=rest.dtype) + rest
+
+
+def _bins(xp: Namespace, a: Any, edges: Any) -> Formula:
+    """What finds values' bins. The last holds its upper edge, and one more what is outside."""
     if edges.ndim != 1 or edges.dtype.kind not in "iuf":
         raise NoLoweringError("edges that are not a real vector")
     count, dtype = edges.shape[0] - 1, xp.common_type(a, edges)
     xp.expect_shape(count > 0)
     xp.require(edges[:-1] <= edges[1:])
-    a, edges = xp.strong(a, dtype), xp.strong(edges, dtype)
-    place = xp.minimum(search(xp, edges, a, right=True), count) - 1
-    return xp.where((a >= edges[0]) & (a <= edges[-1]), place, count)
+    edges = xp.strong(edges, dtype)
+    low, high = edges[0], edges[-1]
+
+    def locate(a: Any) -> Any:
+        a = xp.strong(a, dtype)
+        place = xp.minimum(search(xp, edges, a, right=True), count) - 1
+        return xp.where((a >= low) & (a <= high), place, count)
+
+    return locate
 
 
 def _samples(xp: Namespace, a: Any, like: Any = None) -> Any:
@@ -169,15 +208,15 @@ def _histogram(
     weights = None if weights is None else _samples(xp, weights, a)
     if _is_count(xp, bins):
         edges = _even_edges(xp, a, bins, range, a.dtype)
-        places = _even_bins(xp, a, edges)
+        locate = _even_bins(xp, edges)
     else:
         edges = xp.asarray(bins)
-        places = _bins(xp, a, edges)
+        locate = _bins(xp, a, edges)
         if weights is not None:  # NumPy takes differences of running sums, which spread a NaN.
             xp.expect(xp.isfinite(weights))
     dtype = np.dtype(np.int64) if weights is None else weights.dtype
     wide = xp.strong(weights, float) if dtype.kind == "f" else weights
-    counts = totals(xp, places, edges.shape[0], wide)[:-1].astype(dtype)
+    counts = _tally(xp, locate, edges.shape[0], a, wide)[:-1].astype(dtype)
     if density:
         counts = counts / xp.diff(edges).astype(float) / counts.sum()
     return counts, edges
@@ -206,7 +245,7 @@ def _histogram2d(
     for line, given, limits in zip(lines, pair, range or (None, None), strict=True):
         even = _is_count(xp, given)
         edges.append(_even_edges(xp, line, given, limits) if even else xp.asarray(given))
-    rows, columns = (_bins(xp, *both) for both in zip(lines, edges, strict=True))
+    rows, columns = (_bins(xp, a, e)(a) for a, e in zip(lines, edges, strict=True))
     height, width = (line.shape[0] for line in edges)
     weights = None if weights is None else xp.strong(_samples(xp, weights, x), float)
     counts = totals(xp, rows * width + columns, height * width, weights)

@@ -1,0 +1,55 @@
+"""A call takes no more memory for arrays than NumPy's does, kept scratch included."""
+
+import pytest
+
+from support import run_script
+
+PROGRAM = """
+import tracemalloc
+import numpy as np
+import hotloop
+from hotloop.backends.cpu.backend import CpuBackend
+
+def scaled_product(a, x):
+    return np.cov(a)
+
+def chained_products(a, x):
+    return a @ a @ a @ a
+
+def histograms(a, x):
+    edges = np.linspace(0.1, 0.9, 12)
+    return np.histogram(x, 50)[0][:11] + np.histogram(x, edges, weights=x)[0]
+
+def shrinking(a, x):
+    p, q = x + 1, x + 2
+    for k in range(len(a) // 100):
+        kept = p > 1 + k / 1000
+        p = p[kept]
+        q = q[kept]
+    return p.sum() + q.sum()
+
+def peak(function):
+    result = function(a, x)
+    found = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return result, found
+
+def load(*arguments, load=CpuBackend.load):
+    executable = load(*arguments)
+    tracemalloc.start()
+    return executable
+
+CpuBackend.load, rng = load, np.random.default_rng(0)
+a, x = rng.random((600, 600)), rng.random(600_001)
+got, ours = peak(hotloop.jit(NAME, mode="sync", strict=True))
+tracemalloc.start()
+expected, numpy = peak(NAME)
+np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-12)
+print(ours - numpy)
+"""
+
+
+@pytest.mark.parametrize("name", ["scaled_product", "chained_products", "histograms", "shrinking"])
+def test_a_call_needs_no_more_than_numpy_and_a_megabyte(tmp_path, name):
+    done = run_script(tmp_path, PROGRAM.replace("NAME", name), HOTLOOP_NUM_THREADS="1")
+    assert int(done.stdout) < 1 << 20

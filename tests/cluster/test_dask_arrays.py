@@ -96,11 +96,24 @@ def test_one_task_for_each_block():
     def chain(x, row, k):
         return np.sin(x) * row + np.cos(x) ** k
 
-    lazy = hotloop.jit(fresh(chain))(da.ones((40, 14), chunks=(10, 14)), X[0], k=2)
+    lazy = (f := hotloop.jit(fresh(chain)))(da.ones((40, 14), chunks=(10, 14)), X[0], k=2)
+    assert "one fused task a block" in f.explain().splitlines()[0]
     names = [dask.utils.key_split(key) for key in lazy.__dask_graph__()]
     assert sum(name.startswith("hotloop-chain") for name in names) == 4
     assert not any("sin" in name for name in names)
     np.testing.assert_allclose(lazy.compute(), chain(np.ones((40, 14)), X[0], 2))
+
+
+@pytest.mark.parametrize("chunks", [(5, -1), (5, 5)])
+def test_a_halo_costs_two_tasks_a_block_and_the_rest_fuses(chunks):
+    def count(array):
+        (optimized,) = dask.optimize(array.sum())
+        return len(dict(optimized.__dask_graph__()))
+
+    u = da.ones((30, 20), chunks=chunks)
+    lazy = hotloop.jit(fresh(diffuse))(u, u)
+    # The input's own task no longer fuses with the sum, and one task holds the function.
+    assert count(lazy) <= count(u) + 3 * u.npartitions + 1
 
 
 def test_operands_with_other_chunks():
@@ -144,6 +157,10 @@ def test_gradients():
     lazy = gradient(da.from_array(X, (12, 14)))
     assert isinstance(lazy, da.Array)
     np.testing.assert_allclose(lazy.compute(), np.cos(X) * X + np.sin(X))
+    with pytest.raises(
+        hotloop.CompileError, match="on Dask arrays it cannot be split: .*reduction"
+    ):
+        hotloop.grad(lambda x: x.var())(da.from_array(X, (12, 14)))
 
 
 def in_place(x):

@@ -4,12 +4,17 @@ Each axis that has several chunks is cut, if the function can be split along it.
 grid, with one task at each point, which runs the jitted function on its blocks and their halos.
 Each result is then laid out over the grid: along a cut it is either long, or has to be reduced, or
 is the same at every point.
+
+On a cluster each task costs milliseconds, which is as much as a fused stencil over many megabytes.
+So the graph has no task that only renames a block or holds a constant, and all that follows a piece
+is blockwise, for Dask to fuse with it.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,8 +24,11 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.array.overlap import ensure_minimum_chunksize
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArraySliceDep
 
-from hotloop.cluster.tasks import Block, Call, Part, edge_of
+from hotloop.cluster.tasks import Block, Call, Part, Reaches, faces_of, offsets, rim_from
 from hotloop.dispatch.pieces import Cut, Output, Plan
 from hotloop.dispatch.travel import pack
 from hotloop.transforms.partials import Long, NotSplittableError, Partial
@@ -34,11 +42,11 @@ class _Axis:
     chunks: tuple[int, ...]
 
     @property
-    def reaches(self) -> list[int]:
+    def reaches(self) -> tuple[int, ...]:
         """The depth of the halo before a block, as a negative number; 0; and that after it."""
         split = self.cut.split
         sides = [depth for depth in (-split.before, split.after) if depth and len(self.chunks) > 1]
-        return sorted([0, *sides])
+        return tuple(sorted([0, *sides]))
 
     @property
     def bounds(self) -> list[tuple[int, int]]:
@@ -51,8 +59,8 @@ def call_lazily(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     try:
         results, event = _fused(function, values, tuple(kwargs))
     except NotSplittableError as error:
-        where = f"line {error.line}: " * bool(error.line)
-        event = f"on Dask arrays it runs as the plain function does: {where}{error}"
+        why = f"line {error.line}: " * bool(error.line) + str(error)
+        event = f"on Dask arrays it runs as the plain function does: {why}"
         results = None
     if event not in site.events:
         site.record(event)
@@ -125,19 +133,19 @@ def _grid(cuts: Sequence[Cut], arrays: Mapping[int, Any], *, merged: bool) -> li
 def _pieces(call: bytes, arrays: Mapping[int, Any], grid: Sequence[_Axis], name: str) -> Any:
     """An array over the grid, whose blocks are the tuples that the tasks give."""
     operands: list[Any] = []
-    frames = []
+    halos = []
     whole = itertools.count(len(grid))  # the names of the other axes
     for k, array in arrays.items():
         mine = {axis.cut.axes[k]: (n, axis) for n, axis in enumerate(grid) if k in axis.cut.axes}
         axes = range(array.ndim)
         array = array.rechunk(tuple(mine[n][1].chunks if n in mine else -1 for n in axes))
         index = tuple(mine[n][0] if n in mine else next(whole) for n in axes)
-        reaches = [mine[n][1].reaches if n in mine else [0] for n in axes]
-        frames.append(tuple(map(len, reaches)))
-        for reach in itertools.product(*reaches):
-            operands += [_neighbours(array, reach), index]
+        halos.append(reaches := tuple(mine[n][1].reaches if n in mine else (0,) for n in axes))
+        operands += [array, index]
+        if offsets(reaches):
+            operands += [_rims(array, reaches, list(mine)), tuple(index[n] for n in mine)]
     return da.blockwise(
-        Block(tuple(frames)),
+        Block(tuple(halos)),
         tuple(range(len(grid))),
         dask.delayed(call, pure=True),
         None,
@@ -149,37 +157,42 @@ def _pieces(call: bytes, arrays: Mapping[int, Any], grid: Sequence[_Axis], name:
     )
 
 
-def _neighbours(array: Any, reach: Sequence[int]) -> Any:
-    """For each block, the part of its halo in one direction, which is empty beyond the array."""
-    for axis, depth in enumerate(reach):
-        if depth:
-            count = array.numblocks[axis]
-            chunks = *array.chunks[:axis], (abs(depth),) * count, *array.chunks[axis + 1 :]
-            edges = array.map_blocks(edge_of, axis, depth, chunks=chunks, meta=array._meta)
-            nothing = edges.blocks[(*[slice(None)] * axis, slice(1))].map_blocks(
-                edge_of, axis, 0, meta=array._meta
-            )
-            inner = edges.blocks[
-                (*[slice(None)] * axis, slice(1, None) if depth > 0 else slice(-1))
-            ]
-            array = da.concatenate([inner, nothing] if depth > 0 else [nothing, inner], axis)
-    return array
+def _rims(array: Any, reaches: Reaches, axes: Sequence[int]) -> Any:
+    """An array over some axes of another, whose blocks hold the halos of that one's blocks.
+
+    A block gives up its faces in one task, so that no whole block has to leave its worker, and
+    another task gathers a halo. That is two tasks a block, however many axes are cut.
+    """
+    token = tokenize(array, reaches, axes)
+    faces, rims = f"hotloop-faces-{token}", f"hotloop-halo-{token}"
+    cut, gather = functools.partial(faces_of, reaches), functools.partial(rim_from, reaches)
+    steps = np.sign(offsets(reaches)).tolist()
+    places = dict.fromkeys(itertools.product(*map(range, array.numblocks)))
+    layer: dict[Any, Any] = {}
+    for place in places:
+        near = (tuple(map(operator.add, place, step)) for step in steps)
+        sources = [(faces, *other) if other in places else None for other in near]
+        layer[faces, *place] = cut, (array.name, *place)
+        layer[rims, *(place[n] for n in axes)] = gather, *sources
+    graph = HighLevelGraph.from_collections(rims, layer, [array])
+    chunks = tuple((1,) * array.numblocks[n] for n in axes)
+    return da.Array(graph, rims, chunks, meta=np.empty((0,) * len(axes), object))
 
 
 def _result(pieces: Any, grid: Sequence[_Axis], plan: Plan, number: int) -> Any:
     output = plan.outputs[number]
     hows = [axis.cut.split.outputs[number] for axis in grid]
-    pieces = pieces.blocks[tuple(slice(None if isinstance(h, Long | Partial) else 1) for h in hows)]
+    needed = tuple(slice(None if isinstance(how, Long | Partial) else 1) for how in hows)
+    pieces = pieces.blocks[needed] if slice(1) in needed else pieces
     along = {how.axis: n for n, how in enumerate(hows) if isinstance(how, Long)}
     leading = [n for n in range(len(grid)) if n not in along.values()]
     own = [along.get(k, len(grid) + k) for k in range(len(output.shape))]
     places: list[Any] = []
     chunks: dict[int, Any] = {}
     for n, (axis, how) in enumerate(zip(grid, hows, strict=True)):
-        bounds = axis.bounds[: pieces.numblocks[n]]
-        places += [da.from_array(np.array(bounds, "i8, i8"), chunks=1), (n,)]
+        places += [ArraySliceDep((axis.chunks[: pieces.numblocks[n]],)), (n,)]
         if isinstance(how, Long):
-            owned = (axis.cut.owned(how, *rows) for rows in bounds)
+            owned = (axis.cut.owned(how, *rows) for rows in axis.bounds)
             chunks[n] = tuple(part.stop - part.start for part in owned)
     rank, cuts = len(leading) + len(own), tuple(axis.cut for axis in grid)
     spread = da.blockwise(
@@ -191,7 +204,7 @@ def _result(pieces: Any, grid: Sequence[_Axis], plan: Plan, number: int) -> Any:
         token="hotloop-part",
         meta=np.empty((0,) * rank, output.dtype),
         new_axes={n: size for n, size in zip(own, output.shape, strict=True) if n >= len(grid)},
-        adjust_chunks=chunks,
+        adjust_chunks=dict.fromkeys(leading, 1) | chunks,
         align_arrays=False,
     )
     return _joined(spread, [hows[n] for n in leading], output) if leading else spread

@@ -19,6 +19,8 @@ from hotloop.dispatch.travel import unpack_once
 from hotloop.transforms.partials import Long, Partial, State
 
 Array = np.ndarray[Any, Any]
+# For each axis: the depth of the halo before a block, negated; 0; that after it. No depth is 0.
+Reaches = tuple[tuple[int, ...], ...]
 
 _scratch = threading.local()
 
@@ -34,24 +36,51 @@ class Call:
     returns_input: bool  # or a view of one
 
 
-def edge_of(block: Any, axis: int, depth: int) -> Any:
-    """The first elements along an axis, or the last if the depth is negative."""
-    part = slice(depth, None) if depth < 0 else slice(depth)
-    return block[(*[slice(None)] * axis, part)].copy()
+def offsets(reaches: Reaches) -> list[tuple[int, ...]]:
+    """The parts of a halo, each as its reach along every axis."""
+    return [offset for offset in itertools.product(*reaches) if any(offset)]
+
+
+def _sides(reaches: Reaches) -> list[tuple[int, int]]:
+    return [(axis, depth) for axis, depths in enumerate(reaches) for depth in depths if depth]
+
+
+def _edge(depth: int) -> slice:
+    """The first elements along an axis, or the last if the depth is negative, or all if it is 0."""
+    return slice(depth, None) if depth < 0 else slice(depth or None)
+
+
+def faces_of(reaches: Reaches, block: Any) -> tuple[Array, ...]:
+    """What the neighbours of a block need of it. Copies, as a view would keep the block alive."""
+    views = (block[(*[slice(None)] * axis, _edge(depth))] for axis, depth in _sides(reaches))
+    return tuple(map(np.array, views))
+
+
+def rim_from(reaches: Reaches, *neighbours: Sequence[Array] | None) -> tuple[Array | None, ...]:
+    """The parts of a halo, out of the faces of each neighbour. Beyond the array there is None."""
+    sides, parts = _sides(reaches), []
+    for offset, faces in zip(offsets(reaches), neighbours, strict=True):
+        side = next((axis, depth) for axis, depth in enumerate(offset) if depth)
+        parts.append(faces[sides.index(side)][tuple(map(_edge, offset))] if faces else None)
+    return tuple(parts)
 
 
 @dataclass(frozen=True)
 class Block:
     """Runs a call on one block of each array, which it first joins with the parts of its halo."""
 
-    frames: tuple[tuple[int, ...], ...]  # of each array: the number of parts along each axis
+    reaches: tuple[Reaches, ...]  # of each array
 
-    def __call__(self, packed: bytes, *parts: Any) -> Any:
+    def __call__(self, packed: bytes, *operands: Any) -> Any:
+        """Each block is followed by its rim, if it has one."""
         call: Call = unpack_once(packed)
-        rest, given = map(_only, parts), dict(call.others)
-        for k, frame in zip(call.arrays, self.frames, strict=True):
-            own = dict(zip(np.ndindex(frame), rest, strict=False))
-            given[k] = _framed(own, frame, None if call.returns_input else k)
+        rest, given = iter(operands), dict(call.others)
+        for k, reaches in zip(call.arrays, self.reaches, strict=True):
+            given[k] = block = _only(next(rest))
+            if around := offsets(reaches):
+                rim = zip(around, next(rest), strict=True)
+                parts = {(0,) * block.ndim: block} | {at: x for at, x in rim if x is not None}
+                given[k] = _framed(parts, reaches, None if call.returns_input else k)
         return _run(call, given)
 
 
@@ -60,17 +89,14 @@ def _only(part: Any) -> Array:
     return _only(part[0]) if isinstance(part, list) else np.asarray(part)
 
 
-def _framed(
-    parts: Mapping[tuple[int, ...], Array], frame: Sequence[int], slot: int | None
-) -> Array:
-    """The parts as one array, in this thread's memory for a slot if one is given.
+def _framed(parts: Mapping[tuple[int, ...], Array], reaches: Reaches, slot: int | None) -> Array:
+    """Parts, by their offsets, as one array: in this thread's memory for a slot, if one is given.
 
     Dask's workers hand freed memory back at once, and its page faults cost more than a stencil.
     """
-    first = parts[(0,) * len(frame)]
-    if len(parts) == 1:
-        return first
-    lengths = [[0] * count for count in frame]
+    first = parts[(0,) * len(reaches)]
+    parts = {tuple(map(tuple.index, reaches, offset)): part for offset, part in parts.items()}
+    lengths = [[0] * len(depths) for depths in reaches]
     for place, part in parts.items():
         for axis, k in enumerate(place):
             lengths[axis][k] = part.shape[axis]
@@ -112,17 +138,17 @@ class Part:
     hows: tuple[State, ...]
     dtype: np.dtype[Any]
 
-    def __call__(self, results: Any, *places: Any) -> Any:
+    def __call__(self, results: Any, *places: tuple[slice]) -> Any:
         part = np.asarray(results if self.number is None else results[self.number])
         if any(isinstance(how, Partial) and how.root for how in self.hows):
             part = np.square(part)
         kept: list[Any] = [slice(None)] * part.ndim
         leading: list[Any] = []
-        for cut, how, place in zip(self.cuts, self.hows, places, strict=True):
+        for cut, how, (place,) in zip(self.cuts, self.hows, places, strict=True):
             if isinstance(how, Long):
-                kept[how.axis] = cut.kept(how, *place.item())
+                kept[how.axis] = cut.kept(how, place.start, place.stop)
                 continue
             leading.append(np.newaxis)
             if isinstance(how, Partial) and how.mean:
-                part = part * cut.share(how, *place.item())
+                part = part * cut.share(how, place.start, place.stop)
         return np.asarray(part, self.dtype)[(*leading, *kept, ...)]

@@ -119,6 +119,10 @@ class Transformed(metaclass=_Kind):
     def _raise_reason(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> NoReturn:
         site, start = self._shared.forward._site, location_of(Static(self))
         start = start if _is_users(start.filename) else _calling_line()
+        if any(type(x).__module__.startswith("dask.") for x in (*args, *kwargs.values())):
+            for event in reversed(site.events):  # There is no plain function to fall back on.
+                if why := event.partition("runs as the plain function does: ")[2]:
+                    raise TransformError(f"on Dask arrays it cannot be split: {why}", *start)
         options = TraceOptions(array_types=site.backend.array_types, lessons=site.lessons)
         values = (self, *args, *kwargs.values())
         try:

@@ -79,7 +79,8 @@ def past_of(store: Store, site: Site) -> Past | None:
 
 def field_of(record: Mapping[str, Any], name: str, default: T) -> T:
     """A stored field, unless it is missing or of another type than its default."""
-    value = record.get(name)
+    value: Any = record.get(name)
+    value = float(value) if type(value) is int and type(default) is float else value
     return value if isinstance(value, type(default)) else default
 
 

@@ -6,15 +6,16 @@ import asyncio
 import hashlib
 import logging
 import os
+import uuid
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from distributed import WorkerPlugin
 from tornado.ioloop import PeriodicCallback
 
 from hotloop.adaptive.records import field_of
 from hotloop.adaptive.state import shared_state
-from hotloop.backends.cpu.pool import MAX_THREADS, thread_count
+from hotloop.backends.cpu.pool import thread_count
 
 _THREADS = "HOTLOOP_NUM_THREADS"
 _KINDS = ("tuning", "launch", "trials")  # of the records that are shared; none holds code
@@ -30,7 +31,9 @@ class HotloopPlugin(WorkerPlugin):  # type: ignore[misc]
     """
 
     name = "hotloop"
-    idempotent = True
+    # The pool belongs to the process, which may hold several workers.
+    _attached: ClassVar[list[Any]] = []
+    _before: ClassVar[str | None] = None  # the setting, until the first of them came
 
     def __init__(self, interval: float = 5.0) -> None:
         if isinstance(interval, bool) or not isinstance(interval, int | float) or not interval > 0:
@@ -38,18 +41,27 @@ class HotloopPlugin(WorkerPlugin):  # type: ignore[misc]
         self.interval = interval
 
     async def setup(self, worker: Any) -> None:
-        self._worker, self._before = worker, os.environ.get(_THREADS)
-        self._share = min(worker.state.nthreads, thread_count(), MAX_THREADS)
+        if not self._attached:
+            HotloopPlugin._before = os.environ.get(_THREADS)
+        self._worker, self._share = worker, min(worker.state.nthreads, thread_count())
+        self._timer = PeriodicCallback(self.exchange, self.interval * 1000)
+        self._attached.append(worker)
         os.environ[_THREADS] = str(self._share)  # for a pool yet to start, and for the tuner
         _set_threads(self._share)
         kind = shared_state().backend("cpu").identity(), self._share
         self._machine = hashlib.sha256(repr(kind).encode()).hexdigest()[:16]
-        await self.exchange()
-        self._timer = PeriodicCallback(self.exchange, self.interval * 1000)
+        self._edition: str | None = None  # of the scheduler's records, when they were last read
+        self._theirs: Records = {}
         self._timer.start()
+        await self.exchange()
 
     async def teardown(self, worker: Any) -> None:
+        if worker not in self._attached:  # Dask also calls this after a `setup` that failed.
+            return
         self._timer.stop()
+        self._attached.remove(worker)
+        if self._attached:
+            return
         if self._before is None:
             os.environ.pop(_THREADS, None)
         else:
@@ -62,11 +74,17 @@ class HotloopPlugin(WorkerPlugin):  # type: ignore[misc]
             _set_threads(max(self._share - max(self._worker.state.executing_count - 1, 0), 1))
 
     async def exchange(self) -> None:
-        scheduler, path = self._worker.scheduler, ["hotloop", self._machine]
+        """While nothing is new, this costs the scheduler one short message."""
+        scheduler = self._worker.scheduler
+        records, edition = (["hotloop", self._machine, part] for part in ("records", "edition"))
         try:
-            theirs = await scheduler.get_metadata(keys=path, default={})
-            for name, record in (await asyncio.to_thread(_merge, theirs)).items():
-                await scheduler.set_metadata(keys=[*path, name], value=record)
+            if (latest := await scheduler.get_metadata(keys=edition, default="")) != self._edition:
+                self._theirs = await scheduler.get_metadata(keys=records, default={})
+                self._edition = latest
+            if news := await asyncio.to_thread(_merge, self._theirs):
+                for name, record in news.items():
+                    await scheduler.set_metadata(keys=[*records, name], value=record)
+                await scheduler.set_metadata(keys=edition, value=uuid.uuid4().hex)
         except OSError as error:  # The next exchange makes up for it.
             logging.getLogger("hotloop").info("tuning records were not exchanged: %s", error)
 

@@ -144,3 +144,13 @@ def test_only_a_large_product_is_a_library_call(size, mark):
     jitted = native(fresh(f))
     jitted(np.ones((size, size)))
     assert marks(jitted)["return a @ a"] == mark
+
+
+def test_a_refused_transform_is_a_line_that_raises():
+    slope = hotloop.grad(lambda v: v * 2)  # whose result is not a number
+
+    def f(x):
+        return slope(x) if x[0] > 5 else x + 1
+
+    (jitted := native(f))(np.ones(3))
+    assert "raises" in marks(jitted).values()

@@ -117,5 +117,7 @@ def _line(result: dict[str, Any]) -> str:
     for search in result["searches"]:
         outcome = "; ".join(search["schedules"]) or "the default schedules stay"
         outcome = f"{search['trials']} new trials; {outcome}" if search["stored"] else "it failed"
+        if search["stored"] and not (search["trials"] or search["schedules"]):
+            outcome = "nothing was timed: it is tuned already or too brief, or the machine is busy"
         lines.append(f"  for {', '.join(search['inputs']) or 'its inputs'}: {outcome}")
     return "\n".join(lines)

@@ -127,7 +127,8 @@ def _notes(sites: Sequence[Site], live: Sequence[Variant], facts: Sequence[Varia
     ranks = list(PLACES)
     for variant, described in zip(live, facts, strict=True):
         calls = [((f, line), ("library", why)) for f, line, why in described.library_calls]
-        for place, note in (*calls, *variant.trace.notes.items()):
+        for place, (where, why) in (*calls, *variant.trace.notes.items()):
+            note = where if where in PLACES else "raises", why  # as a refused transform does
             old = notes.setdefault(place, note)
             notes[place] = max(old, note, key=lambda each: ranks.index(each[0]))
     return notes
@@ -144,6 +145,8 @@ def _status(site: Site, compiled: int) -> str:
         return "runs in Python while it compiles"
     if site.entry.postponed:
         return "runs in Python, and has no compiled code yet: it is hot, and waits its turn"
+    if lazy := [event for event in site.events if event.startswith("on Dask arrays")]:
+        return lazy[-1]
     if site.journal.work:
         return "runs in Python, and has no compiled code now"
     return "runs in Python, and has no compiled code yet, as it has not been hot"

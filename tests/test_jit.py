@@ -41,6 +41,7 @@ def test_an_option_in_place_of_the_function_is_refused():
 def test_it_looks_like_the_function():
     f = hotloop.jit(scale)
     assert (f.__name__, f.__doc__, f.__wrapped__) == ("scale", "Scale and shift.", scale)
+    assert f.__annotations__ == scale.__annotations__
     assert inspect.signature(f) == inspect.signature(scale)
     assert copy.deepcopy(f) is f
 

@@ -134,7 +134,8 @@ def test_common_functions_are_found_from_their_own_lines(tmp_path, monkeypatch):
     path.write_text(COMMON, encoding="utf-8")
     monkeypatch.setattr(source, "_in_whole_text", lambda code, lines: pytest.fail(code.co_qualname))
     for code in nested_code(compile(COMMON, str(path), "exec")):
-        if code.co_name == "<lambda>" or (code.co_name.islower() and code.co_name.isidentifier()):
+        written = code.co_name.isidentifier() and code.co_name != "__annotate__"  # 3.14 makes those
+        if code.co_name == "<lambda>" or (code.co_name.islower() and written):
             assert getattr(find_definition(code), "name", "<lambda>") == code.co_name
 
 

@@ -44,6 +44,7 @@ _NATIVE_SHARE = 0.25  # of the time in whole native calls, which has saved more 
 _PRELOAD = ("hotloop.backends.cpu.compiler",)
 _BACKWARD = {code for name, code in dis.opmap.items() if "JUMP_BACKWARD" in name}
 _BINARY, _PRODUCT = dis.opmap["BINARY_OP"], 4  # an instruction, and its argument for `@`
+_SUBSCRIPT = 26  # another argument, since Python 3.14
 
 
 @dataclass(frozen=True)
@@ -304,7 +305,7 @@ def _is_promising(code: CodeType, args: Sequence[Any]) -> bool:
     if any(isinstance(arg, str | bytes) for arg in args[:1]):
         return False
     steps = zip(code.co_code[::2], code.co_code[1::2], strict=True)
-    kinds = [kind for step, kind in steps if step == _BINARY]
+    kinds = [kind for step, kind in steps if step == _BINARY and kind != _SUBSCRIPT]
     return bool(kinds) and (has_loop(code) or (len(kinds) > 1 and _PRODUCT not in kinds))
 
 

@@ -103,9 +103,13 @@ class Source:
 def _essence(item: Any) -> Any:
     if isinstance(item, CodeType):
         names = item.co_qualname, item.co_names, item.co_varnames, item.co_freevars
-        return names, item.co_code, tuple(map(_essence, item.co_consts))
+        return names, item.co_code, _essence(item.co_consts)
     if hasattr(item, "lineno"):  # The AST of a comprehension that has become a function.
         return item.lineno, item.col_offset
+    if isinstance(item, tuple):
+        return tuple(map(_essence, item))
+    if isinstance(item, slice):  # A constant since Python 3.14.
+        return repr(item)
     return sorted(map(repr, item)) if isinstance(item, frozenset) else item
 
 

@@ -155,7 +155,8 @@ def doubt(
         return "its time goes to library calls"
     if not sizes and not uses_numpy and any(map(_is_foreign, values)):
         return "it works on text or containers, and on no arrays"
-    steps = Counter(step.opname for step in dis.get_instructions(code))
+    # Since Python 3.14 a subscript is a BINARY_OP too.
+    steps = Counter(step.opname for step in dis.get_instructions(code) if step.argrepr != "[]")
     repeats = any("JUMP_BACKWARD" in name for name in steps)
     if not (sizes or uses_numpy or repeats) and steps["BINARY_OP"] < _LEAST_ARITHMETIC:
         return "it has little arithmetic, no loop and no arrays"

@@ -76,7 +76,8 @@ def _compiled(session: Session, path: str) -> CodeType | None:
 def _become_main(session: Session, argv: list[str]) -> ModuleType:
     main = ModuleType("__main__")
     loader = importlib.machinery.BuiltinImporter
-    vars(main).update(__loader__=loader, __annotations__={}, __builtins__=builtins)
+    annotations: dict[str, Any] = {"__annotations__": {}} if sys.version_info < (3, 14) else {}
+    vars(main).update(__loader__=loader, **annotations, __builtins__=builtins)
     _replaced.extend([sys.modules["__main__"], main])
     sys.modules["__main__"], sys.argv[:] = main, argv
     session.start()

@@ -68,6 +68,8 @@ class Function(entry.Callable):
         self, wrapped: Callable[..., Any], function: FunctionType, options: Options
     ) -> None:
         functools.update_wrapper(self, wrapped, updated=())
+        if sys.version_info >= (3, 14):  # Which does not copy them, so this class's would show.
+            self.__annotations__ = _annotations_of(wrapped)
         vars(self).update(
             {k: v for k, v in getattr(wrapped, "__dict__", {}).items() if k[0] != "_"}
         )
@@ -356,6 +358,15 @@ class Function(entry.Callable):
         finally:
             self._depth -= 1
             self._fields.native_calls += call.worked
+
+
+def _annotations_of(wrapped: Any) -> dict[str, Any]:
+    """On Python 3.14 and later. One that names what is not yet defined stays a reference."""
+    try:
+        return dict(getattr(wrapped, "__annotations__", {}))
+    except Exception:
+        library = importlib.import_module("annotationlib")
+        return dict(library.get_annotations(wrapped, format=library.Format.FORWARDREF))
 
 
 def _has_dask_array(dask: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

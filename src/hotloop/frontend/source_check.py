@@ -135,13 +135,21 @@ def _compile(source: str | ast.Module, flags: int) -> object:
         return None
 
 
-def _fingerprint(code: CodeType) -> tuple[object, ...]:
+def _constant(item: Any) -> object:
     # `==` holds between 1, 1.0 and True, and between 0.0 and -0.0, and fails for NaN. Version 2 of
     # marshal writes type and bits, and nothing about interning or sharing.
-    constants = [
-        _fingerprint(item) if isinstance(item, CodeType) else marshal.dumps(item, 2)
-        for item in code.co_consts
-    ]
+    match item:
+        case CodeType():
+            return _fingerprint(item)
+        case tuple():
+            return list(map(_constant, item))
+        case slice():  # A constant since Python 3.14, which that version of marshal cannot write.
+            return "slice", _constant((item.start, item.stop, item.step))
+    return marshal.dumps(item, 2)
+
+
+def _fingerprint(code: CodeType) -> tuple[object, ...]:
+    constants = _constant(code.co_consts)
     return (
         (code.co_name, code.co_firstlineno, code.co_flags & ~_CO_NESTED),
         (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),

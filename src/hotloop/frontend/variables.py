@@ -158,8 +158,9 @@ def closure(
 
 
 def _nested_code(t: Tracer, node: ast.Lambda | ast.FunctionDef) -> CodeType:
+    wanted = getattr(node, "name", "<lambda>"), node.lineno
     for code in t.frame.syntax.code.co_consts:
-        if isinstance(code, CodeType) and code.co_firstlineno == node.lineno:
+        if isinstance(code, CodeType) and (code.co_name, code.co_firstlineno) == wanted:
             try:
                 found = t.options.syntax_of(code, t.frame.home.value.__globals__).definition
             except SourceError:

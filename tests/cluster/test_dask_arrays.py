@@ -158,7 +158,7 @@ def test_gradients():
     assert isinstance(lazy, da.Array)
     np.testing.assert_allclose(lazy.compute(), np.cos(X) * X + np.sin(X))
     with pytest.raises(
-        hotloop.CompileError, match="on Dask arrays it cannot be split: .*reduction"
+        hotloop.CompileError, match=r"on Dask arrays it cannot be split: .*reduction"
     ):
         hotloop.grad(lambda x: x.var())(da.from_array(X, (12, 14)))
 

@@ -124,3 +124,45 @@ def test_scipys_small_matrices_are_inline_and_keep_its_errors():
         assert outcome(f, *bad)[0] == "raised"
     with pytest.warns(linalg.LinAlgWarning):
         jitted(np.diag([1, 1e-20]), b)
+
+
+class Still:
+    def __init__(self):
+        self.x = 1.0
+
+    def step(self, reading):
+        self.x *= 0.5
+
+
+class Moving(Still):
+    def step(self, reading):
+        if reading is not None and reading <= self.x:
+            self.x += reading
+
+
+@alike(strict=True)
+def test_long_lists_of_mixed_things_and_a_range_as_an_array(jit):
+    @jit
+    def f(agents, readings, times):
+        for agent, reading in zip(agents, readings):
+            agent.step(reading)
+        return np.array([agent.x for agent in agents]) * np.array(times, dtype=float)
+
+    agents = [Moving() if k % 3 else Still() for k in range(100)]
+    yield f(agents, [k / 70 if k % 4 else None for k in range(100)], range(200, 0, -2))
+
+
+@alike(strict=True)
+def test_ordering_against_none_only_raises(jit):
+    @jit
+    def f(a, limit):
+        a += 1
+        return a[0] > 1 and a[1] <= limit
+
+    yield f(np.zeros(2), None), outcome(f, np.ones(2), None)
+
+
+def test_the_function_resize_is_a_library_call():
+    f = native(lambda a: np.resize(a + 1, 3) * 2)
+    assert f(np.arange(2)).tolist() == [2, 4, 2] and f.stats().native_calls == 1
+    assert "numpy.resize is called as it is" in f.explain()

@@ -22,6 +22,7 @@ from hotloop.frontend.coerce import (
     enum_as_number,
     evaluated,
     fixed,
+    make_range,
     truth,
     wrong_type,
 )
@@ -83,7 +84,7 @@ def _len(t: Tracer, value: Symbolic, /) -> Symbolic:
 def _range(t: Tracer, first: Symbolic, /, *rest: Symbolic) -> Range:
     if len(rest) > 2:
         raise WillRaiseError("range takes at most three arguments")
-    return iterables.make_range(
+    return make_range(
         t, *(as_index(t, value) for value in ((first, *rest) if rest else (ZERO, first)))
     )
 

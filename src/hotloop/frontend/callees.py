@@ -109,7 +109,7 @@ def identify(t: Tracer, target: Symbolic) -> Callee | None:
             return Callee(f"numpy.{ufunc.__name__}", "numpy", ufunc, False, False, False, ufunc.nin)
         case Static(value, pinned=True) if is_function(value) or type(value) is type(np.sum):
             module, name = library_of(value) or "", value.__name__
-            if module.startswith(_LIBRARIES) and name not in _NEVER:
+            if module.startswith(_LIBRARIES) and (name not in _NEVER or value is np.resize):
                 return _library_function(value, module, name)
     return None
 

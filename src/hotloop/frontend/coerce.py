@@ -231,6 +231,20 @@ def sample(value: Symbolic) -> Any:
     return np.ones((1,) * len(value.shape), value.dtype.numpy)
 
 
+def make_range(t: Tracer, start: Expr, stop: Expr, step: Expr = sizes.ONE) -> Range:
+    start, stop, step = map(t.narrow, (start, stop, step))
+    if t.assumptions.example(step) in (1, -1):
+        step = sizes.integer(t.assumptions.fix(step) or 1)
+    t.check(t.assumptions.compare("not_equal", step, sizes.ZERO))
+    return Range(start, stop, step)
+
+
+def range_of(t: Tracer, held: Static) -> Range:
+    """An input that is a range."""
+    ends = (t.inputs.attribute(held, name) for name in ("start", "stop", "step"))
+    return make_range(t, *(as_index(t, end) for end in ends))
+
+
 def range_length(t: Tracer, span: Range) -> Expr:
     """How many numbers a range has; not positive if it has none."""
     step, distance = span.step, span.stop - span.start

@@ -15,6 +15,7 @@ from hotloop.frontend.coerce import (
     items_of,
     non_negative,
     range_length,
+    range_of,
     wrong_type,
 )
 from hotloop.frontend.coerce import ZERO as PYTHON_ZERO
@@ -57,16 +58,8 @@ from hotloop.ir import sizes
 from hotloop.ir.dtypes import FLOAT64, INT64
 from hotloop.ir.sizes import ONE, ZERO, Expr
 
-LONGEST_UNROLLED = 64
+LONGEST_UNROLLED = lists.LONGEST_UNROLLED
 _MOST_PAIRED = 1 << 24  # items, for which a square root in floats still finds the right pair
-
-
-def make_range(t: Tracer, start: Expr, stop: Expr, step: Expr = ONE) -> Range:
-    start, stop, step = map(t.narrow, (start, stop, step))
-    if t.assumptions.example(step) in (1, -1):
-        step = sizes.integer(t.assumptions.fix(step) or 1)
-    t.check(t.assumptions.compare("not_equal", step, ZERO))
-    return Range(start, stop, step)
 
 
 def iterable(t: Tracer, value: Symbolic) -> Symbolic:
@@ -89,10 +82,7 @@ def iterable(t: Tracer, value: Symbolic) -> Symbolic:
         case Foreign() | Static() if class_of(value) in (set, frozenset):
             return lists.copied(t, heap.real(t, value), tuple)
         case Static(range()):
-            ends = (
-                as_index(t, t.inputs.attribute(value, name)) for name in ("start", "stop", "step")
-            )
-            return make_range(t, *ends)
+            return range_of(t, value)
         case Static(Parallel()):
             parts, start = (t.inputs.attribute(value, name) for name in ("parts", "start"))
             inner = tuple(iterable(t, part) for part in items_of(t, parts) or ())

@@ -34,6 +34,7 @@ from hotloop.frontend.values import (
 from hotloop.ir.graph import Value
 
 SEQUENCES = (list, tuple, str, deque)
+LONGEST_UNROLLED = 64
 LONGEST_TABLE = 27  # items of a constant list, for which a loop is unrolled
 
 
@@ -78,7 +79,8 @@ def real_if_long(t: Tracer, value: Symbolic, longest: int = SHORT) -> Symbolic:
         longest = 1  # Else each word would get a variant.
     elif longest == SHORT and _is_table(t, value):
         longest = LONGEST_TABLE
-    return real(t, value) if t.has_heap and len(held) > longest and are_alike(held) else value
+    is_long = len(held) > longest and (len(held) > LONGEST_UNROLLED or are_alike(held))
+    return real(t, value) if t.has_heap and is_long else value
 
 
 def real(t: Tracer, value: Symbolic) -> Foreign:

@@ -190,7 +190,7 @@ def _on_objects(t: Tracer, op: Operator, *values: Symbolic) -> Symbolic:
     odd = next(value for value in values if not isinstance(value, Scalar))
     raise (
         wrong_type(odd, "an operand")
-        if is_none(odd) and "equal" not in op.ufunc.__name__
+        if is_none(odd) and op.ufunc not in (np.equal, np.not_equal)
         else (UnsupportedError(f"`{op.ufunc.__name__}` of {describe(odd)} is not compiled"))
     )
 

@@ -17,6 +17,7 @@ from hotloop.frontend.coerce import (
     items_of,
     non_negative,
     range_length,
+    range_of,
     supported,
     widen,
     wrong_type,
@@ -29,6 +30,7 @@ from hotloop.frontend.values import (
     Range,
     Scalar,
     Selection,
+    Static,
     Symbolic,
     Union,
     is_none,
@@ -56,6 +58,8 @@ def as_numeric(t: Tracer, value: Symbolic) -> Numeric:
         return Scalar(member.operand, python=_ENUMS_ARE_WEAK)
     if lists.is_real(value):
         return conversions.to_array(t, value)
+    if isinstance(value, Static) and type(value.value) is range:
+        value = range_of(t, value)
     if isinstance(value, Range):
         length = non_negative(t, t.narrow(range_length(t, value)))
         t.require(ONE, length)  # An empty one is an array of floats.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from hotloop.backends.cpu import memory
 from hotloop.backends.cpu.code import Code
 from hotloop.backends.cpu.outlined import Outlined
-from hotloop.backends.cpu.writer import Reg, Variable
+from hotloop.backends.cpu.writer import Reg
 from hotloop.ir.dtypes import BOOL
 from hotloop.ir.graph import Node, Operand, Value, dtype_of
 
@@ -63,10 +63,10 @@ class _Recursive(Outlined):
         f.unless(f.let("icmp sgt i64 %start, 0"), "failed")
         for k, param in enumerate(block.params):
             self.regs[param.id] = memory.load(f, dtype_of(param), _place(self, "%result", k))
-        self.run(block.nodes)
-        for k, operand in enumerate(block.yields):
-            memory.store(f, self.reg(operand), _place(self, "%result", k))
-        self._end(str(_RETURNED))
+        if self.block(block):
+            for k, operand in enumerate(block.yields):
+                memory.store(f, self.reg(operand), _place(self, "%result", k))
+            self._end(str(_RETURNED))
         f.label("failed")
         f.do(f"store i64 {_FAILED}, ptr %result")
 
@@ -85,10 +85,6 @@ class _Recursive(Outlined):
             f.do(f"store i64 {_POLL_CALLS}, ptr {counter}")
             f.unless(self._look(), "done")
 
-    def _set(self, variables: Sequence[Variable], operands: Sequence[Operand]) -> None:
-        if operands:  # A block that exits yields nothing.
-            super()._set(variables, operands)
-
     def node(self, node: Node) -> None:
         f = self.f
         match node.op:
@@ -96,7 +92,6 @@ class _Recursive(Outlined):
                 f.unless(self.reg(node.operands[0]).name, "failed")
             case "exit":
                 f.jump("failed")
-                f.label(f.fresh("unreached"))
             case "recursion":
                 print_recursion(self, node)
             case "recurse":

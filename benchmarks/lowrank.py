@@ -167,6 +167,8 @@ def time_on_cuda(size, peer, calls):
 
     columns = []
     for name, call in zip(("forward", "both"), calls, strict=True):
+        torch.cuda.synchronize()
+        time.sleep(0.5)  # so that no contender starts on a GPU that other work has slowed
         taken = milliseconds(call, wait)
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

@@ -110,6 +110,19 @@ def test_ctrl_c_stops_a_loop_inside_a_kernel(on_gpu, cupy):
     assert a.min() == 200_000 and jitted.stats().variants == 1
 
 
+def test_inverse_real_transforms_take_any_spectrum(on_gpu, cupy, monkeypatch):
+    def f(z):
+        return np.fft.irfft(z), np.fft.irfft(z, 7, axis=0), np.fft.irfft2(z), np.fft.irfftn(z)
+
+    z, jitted = np.random.default_rng(0).random((4, 2 * 8193), "f4").view("c8"), on_gpu(f)
+    for _ in range(5):
+        jitted(cupy.array(z))
+    with monkeypatch.context() as patch:
+        patch.setattr(CudaDevice, "download", None)
+        for got, want in zip(jitted(cupy.array(z)), f(z), strict=True):
+            np.testing.assert_allclose(got.get(), want, atol=2e-6)
+
+
 def test_large_library_calls_stay_on_the_device(on_gpu, cupy, monkeypatch):
     def f(a):
         return np.sort(a * 2, axis=0), np.fft.ifft(np.fft.rfft(a)) + 1, np.linalg.solve(a, a.T)

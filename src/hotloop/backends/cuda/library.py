@@ -23,6 +23,32 @@ _ON_DEVICE = {
 }
 
 
+def _irfft(a: Any, n: int | None = None, axis: int = -1, norm: Any = None) -> Any:
+    """NumPy ignores the imaginary parts of the first and the Nyquist term, and cuFFT may not."""
+    n, terms = 2 * (a.shape[axis] - 1) if n is None else n, a.copy()
+    along = np.moveaxis(terms, axis, 0)
+    for k in {0} if n % 2 else {0, n // 2}:
+        along[k : k + 1] = along[k : k + 1].real.copy()
+    return np.fft.irfft(terms, n, axis, norm)
+
+
+def _irfftn(a: Any, s: Any = None, axes: Any = None, norm: Any = None) -> Any:
+    if s is not None and (axes is None or len(s) != len(axes) or not all(n > 0 for n in s)):
+        raise ValueError("NumPy has its own rules for these")
+    *leading, last = range(a.ndim) if axes is None else axes
+    *lengths, length = [None] * (len(leading) + 1) if s is None else s
+    for n, axis in zip(lengths, leading, strict=True):
+        a = np.fft.ifft(a, n, axis, norm)
+    return _irfft(a, length, last, norm)
+
+
+def _irfft2(a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None) -> Any:
+    return _irfftn(a, s, axes, norm)
+
+
+_MENDED: dict[Any, Any] = {np.fft.irfft: _irfft, np.fft.irfft2: _irfft2, np.fft.irfftn: _irfftn}
+
+
 def call(cupy: Any, thunk: Any, leaves: Sequence[Any]) -> tuple[Any] | None:
     """What an opaque call's thunk would give, or None if the host has to make the call."""
     import cupyx
@@ -38,7 +64,7 @@ def call(cupy: Any, thunk: Any, leaves: Sequence[Any]) -> tuple[Any] | None:
         return None
     try:
         with cupyx.errstate(linalg="raise"):
-            result = function(*args, **kwargs)
+            result = _MENDED.get(function, function)(*args, **kwargs)
         order = [*(k for k in range(wanted.rank) if k not in wanted.axes), *wanted.axes]
         result = cupy.ascontiguousarray(result.transpose(order)).transpose(inverse(order))
         is_usual = describe_array(result, wanted.axes) == wanted

@@ -47,7 +47,7 @@ def open_device(without: Sequence[str] = (), **limits: int) -> WebGpuDevice:
         ) from None
     try:
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
-        if adapter is None or adapter.info["backend_type"] == "OpenGL":
+        if adapter is None or adapter.info["backend_type"].startswith("OpenGL"):
             raise RuntimeError("no adapter was found" if adapter is None else "OpenGL will not do")
         features = [name for name in _NEEDED_FOR if name in adapter.features - set(without)]
         lower = {name.replace("_", "-"): value for name, value in limits.items()}

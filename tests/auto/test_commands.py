@@ -170,3 +170,4 @@ def test_doctor(folder):
     broken = folder.hotloop("doctor", HOTLOOP_NUM_THREADS="many")
     assert broken.returncode == 1
     assert re.search(r"Problems +HOTLOOP_NUM_THREADS must be", broken.stdout)
+    assert "a fault in hotloop" not in broken.stdout

@@ -73,6 +73,10 @@ def mode_in_force(mode: str) -> str:
     _one_of("mode", mode, MODES)
     if override := os.environ.get("HOTLOOP_MODE"):
         _one_of("HOTLOOP_MODE", override, MODES)
+    if os.environ.get("HOTLOOP_NUM_THREADS") and (override or mode) != "off":
+        from hotloop.backends.cpu.pool import thread_count
+
+        thread_count()  # A bad value is the user's to hear of now, and no fault of the compiler.
     _start_logging()
     return override or mode
 

@@ -96,6 +96,13 @@ def test_each_kind_gives_the_plain_result(kind, tmp_path):
             assert jitted.stats().native_calls, jitted.explain()
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize("rows", [1, 3])
+def test_looking_at_broadcast_arrays_gives_no_warning(rows):
+    a, _ = np.broadcast_arrays(VALUES[0], VALUES[:rows])
+    assert outcome(support.native(support.fresh(reads)), a) == outcome(reads, a)
+
+
 def test_more_than_two_to_the_31_elements():
     def f(a, wide):
         a[-1] = 3

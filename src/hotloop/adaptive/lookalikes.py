@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from hotloop.ir.flags import is_writeable
+
 _MOST_PARTS = 200
 _ALIGNMENT = 64
 _SMALL = (int, float, complex, np.number, np.bool_, type(None), type)
@@ -82,7 +84,7 @@ class Lookalike:
         start, end = spans.get(owner, (low, high))
         spans[owner] = min(start, low - low % _ALIGNMENT), max(end, high)
         shape, dtype, strides = array.shape, array.dtype, array.strides
-        address, writeable = array.ctypes.data, array.flags.writeable
+        address, writeable = array.ctypes.data, is_writeable(array)
 
         def make(made: Made) -> Any:
             start, end = spans[owner]

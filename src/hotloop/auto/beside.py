@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from hotloop.ir.flags import is_writeable
+
 _MOST_OBJECTS = 200_000
 _ATOMS = (int, float, complex, str, bytes, np.generic, type(None), range, enum.Enum)
 _SEQUENCES = (list, tuple, deque)
@@ -34,7 +36,7 @@ class State:
         self._roots, self._names, self._is_own = roots, names, is_own
         objects = list({id(value): value for _, value in self._walk(roots)}.values())
         arrays = [value for value in objects if type(value) is np.ndarray]
-        self._arrays = [(array, array.copy()) for array in arrays if array.flags.writeable]
+        self._arrays = [(array, array.copy()) for array in arrays if is_writeable(array)]
         self._holders = [
             (each, self._parts(each)) for each in objects if not isinstance(each, _ATOMS)
         ]

@@ -14,6 +14,7 @@ from hotloop.dispatch.homes import WEBGPU_ARRAYS
 from hotloop.frontend import calls
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import Static, Symbolic, number_type
+from hotloop.ir.flags import is_writeable
 from hotloop.transforms import trees
 
 Inputs: TypeAlias = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -197,7 +198,7 @@ def _conformed_array(where: str, spec: ArraySpec, value: Any) -> Any:
     if value.shape != spec.shape:
         raise InputError(f"{where}: expected shape {spec.shape}, got {value.shape}")
     flags = value.flags
-    plain = getattr(flags, "writeable", True) and getattr(flags, "aligned", True)
+    plain = is_writeable(value) and getattr(flags, "aligned", True)
     if plain and (flags.c_contiguous if spec.order == "C" else flags.f_contiguous):
         return value
     return value.copy(order=spec.order)

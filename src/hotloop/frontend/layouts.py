@@ -9,6 +9,7 @@ from typing import Any
 from hotloop.ir import sizes
 from hotloop.ir.builder import Builder
 from hotloop.ir.dtypes import DType, from_numpy
+from hotloop.ir.flags import is_writeable
 from hotloop.ir.graph import Layout, View
 from hotloop.ir.objects import has_plain_elements
 
@@ -31,7 +32,7 @@ def describe_array(array: Any, axes: Iterable[int] | None = None) -> Description
     kept = [k for k, n in enumerate(shape) if n != 1] if axes is None else sorted(axes)
     if all(strides[k] for k in kept) and not array.flags.c_contiguous:
         kept.sort(key=lambda k: -abs(strides[k]))
-    writeable = getattr(array.flags, "writeable", True)
+    writeable = is_writeable(array)
     layout, span = Layout.DENSE, 1
     for k in reversed(kept if array.size else ()):
         if shape[k] == 1:

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from hotloop.ir.flags import is_writeable
 from hotloop.ir.graph import Layout, Node
 from hotloop.ir.objects import has_plain_elements
 
@@ -45,7 +46,7 @@ def _is_array(value: Any, cls: Any, number: int, writeable: int, layout: int, *a
     """`axes` has each axis and then its length, from the slowest to the fastest."""
     if type(value) is not cls or not has_plain_elements(value):
         return False
-    if (value.dtype.num, value.flags.writeable, value.ndim) != (number, writeable, len(axes) // 2):
+    if (value.dtype.num, is_writeable(value), value.ndim) != (number, writeable, len(axes) // 2):
         return False
     span, fits = value.itemsize, True
     for k, (axis, wanted) in enumerate(zip(axes[-2::-2], axes[::-2], strict=True)):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hotloop.ir.dtypes import from_numpy
+from hotloop.ir.flags import is_writeable
 from hotloop.ir.graph import Node, dtype_of
 
 
@@ -33,7 +34,7 @@ def accepts_array(node: Node, array: Any) -> bool:
         has_plain_elements(array)
         and from_numpy(array.dtype) is dtype_of(node.results[0])
         and array.ndim == node.attrs["rank"]
-        and getattr(array.flags, "writeable", True) == node.attrs["writeable"]
+        and is_writeable(array) == node.attrs["writeable"]
     )
 
 

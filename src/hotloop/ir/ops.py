@@ -11,6 +11,8 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
+from hotloop.ir.flags import is_writeable
+
 
 class Form(enum.Flag):
     """Where an operation may stand: before lowering, after it, or both."""
@@ -38,7 +40,7 @@ class Box(enum.Enum):
     def may_be(self, owner: Any) -> bool:
         """Whether a view of all of an array is boxed as that array."""
         if self is Box.READ_ONLY_ARRAY:
-            return not getattr(owner.flags, "writeable", True)
+            return not is_writeable(owner)
         return self is Box.ARRAY
 
 

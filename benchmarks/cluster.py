@@ -72,7 +72,7 @@ def main():
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--limit-mb", type=int, default=1000, help="of one worker's memory")
     parser.add_argument("--array-mb", type=int, default=1500)
-    parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=3, help="timed, after one that is not")
     options = parser.parse_args()
     blocks = -(-options.array_mb * 10**6 // (BLOCK_ROWS * COLUMNS * 8))
     u = da.map_blocks(made_up, chunks=((BLOCK_ROWS,) * blocks, (COLUMNS,)), meta=np.empty((0, 0)))

@@ -3,13 +3,15 @@
     python benchmarks/soak.py [--calls 1000000] [--threads 8] [--functions 5000]
 
 Every answer is compared with the plain function's. The status is 1 if one is wrong, if hotloop logs
-a fault, or if memory keeps growing once the cache is full.
+a fault, or if memory keeps growing once the cache is full. The two parts can run side by
+side, one with `--functions 0` and the other with `--calls 0`.
 """
 
 import argparse
 import gc
 import linecache
 import logging
+import math
 import os
 import random
 import sys
@@ -26,6 +28,8 @@ ROUNDS = 10
 MOST_GROWTH = 0.05  # of resident memory, over the second half of a run
 DTYPES = ("f8", "f4", "i8", "i4")
 SETTINGS = {"scale": 2}
+LARGE = 400_000  # elements, which is enough for the thread pool
+VALUES = {dtype: np.arange(LARGE, dtype=dtype) % 11 - 5 for dtype in DTYPES}
 
 
 def blend(a, k):
@@ -101,8 +105,8 @@ def make_calls(pairs, count, seed):
         if (odds := rng.random()) < 0.2:
             dtype, k = rng.choice(DTYPES), rng.randrange(12)
             shape = (rng.randint(2, 9), rng.randint(2, 40))[: rng.randint(1, 2)]
-            shape = (400_000,) if odds < 0.0005 else shape  # for the thread pool
-        source = (np.arange(np.prod(shape), dtype=dtype) % 11 - 5).reshape(shape)
+            shape = (LARGE,) if odds < 0.0005 else shape
+        source = VALUES[dtype][: math.prod(shape)].reshape(shape)
         plain, jitted = rng.choice(pairs)
         if outcome(jitted, source, k) != outcome(plain, source, k):
             print(f"wrong: {plain.__name__} of {dtype}{shape} and {k}", file=sys.stderr)

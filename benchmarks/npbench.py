@@ -9,13 +9,14 @@ Every result and written argument is checked against NumPy. The exit status is 1
 a kernel wrong or fails on it, a refusal under strict=True aside.
 
 DaCe 1.0 needs NumPy 1 and networkx below 3.5, so give it an environment of its own with
-`--dace-python`. Each speed-up is measured against the NumPy of the same process.
+`--dace-python`.
 """
 
 import argparse
 import importlib.util
 import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -101,6 +102,8 @@ def best_results(kernel: Kernel, arguments: argparse.Namespace) -> dict[str, Res
         for port in FRAMEWORKS[framework].ports
         if kernel.path(port).exists() and port not in arguments.skip_ports
     ]
+    first = next((job for job in jobs if job.framework != STRICT), None)
+    jobs = [replace(job, times_numpy=job is first) for job in jobs]
     found: dict[str, list[Result]] = {framework: [] for framework in arguments.frameworks}
     for start in range(0, len(jobs), arguments.together):
         batch = jobs[start : start + arguments.together]

@@ -37,10 +37,12 @@ class Run:
     def speed_up(self, kernel: str, framework: str) -> float | None:
         """The speed-up over the baseline: 1 for a failure, None where the baseline failed."""
         result = self.results[kernel][framework]
-        baseline = result.baseline_seconds
-        if self.device == "cuda" and (baseline := self.results[kernel]["cupy"].seconds) is None:
-            return None
-        return baseline / result.seconds if result.status == "ok" else 1.0
+        if result.status != "ok" and self.device == "cpu":
+            return 1.0
+        row = self.results[kernel]
+        times = [r.baseline_seconds for r in row.values()]
+        baseline = row["cupy"].seconds if self.device == "cuda" else next(filter(None, times), None)
+        return baseline and (baseline / result.seconds if result.status == "ok" else 1.0)
 
     @property
     def peers(self) -> list[str]:

@@ -35,6 +35,8 @@ def difference(expected: Outcome, actual: Outcome, kernel: Kernel, style: str) -
     may use as scratch the arguments that NPBench does not list as outputs. A pure port cannot
     write, so it returns some of the arrays in an order of its own; each must equal one of NumPy's.
     """
+    if style == "port" and not actual.results and kernel.info["output_args"]:
+        expected = Outcome([], expected.arrays)  # NumPy's source also returns what it has written.
     extra = actual.results[len(expected.results) :]
     if len(actual.results) < len(expected.results) or (extra and style == "unchanged"):
         return f"{len(actual.results)} results, not {len(expected.results)}"

@@ -1,7 +1,7 @@
 """Check and time one implementation of one kernel, in a process of its own.
 
 A crash or a hang then costs one cell of the table, and no framework's threads, caches or memory
-disturb another's. NumPy is timed again in every process, in turns with the implementation.
+disturb another's. NumPy is timed in hotloop's process, in turns with it.
 """
 
 import dataclasses
@@ -39,6 +39,7 @@ class Job:
     budget: float
     builds: str | None = None
     """Where Numba and DaCe keep what they compile, if it is to outlast the job."""
+    times_numpy: bool = True
 
     def result(self, **fields: Any) -> "Result":
         return Result(**{"port": self.port, **fields})
@@ -152,7 +153,7 @@ def measure(job: Job) -> Result:
 
     wait_for_turn()
     numpy.share_inputs(caller)
-    samplers = [caller.sample, numpy.sample] if job.device == "cpu" else [caller.sample]
+    samplers = [caller.sample] + [numpy.sample] * (job.times_numpy and job.device == "cpu")
     if framework.package == "hotloop":
         import hotloop
 

@@ -20,7 +20,7 @@ from suite.kernels import kernel_names
 DURATIONS = [0.1, 1.0, 10.0, 60.0]
 # A stencil, a time loop, scalar loops, loops over slices, array code, and a product.
 SAMPLE = ["hdiff", "cavity_flow", "nussinov", "cholesky", "arc_distance", "gemm"]
-TIMEOUT = 300
+TIMEOUT, PEER_CAP = 300, 2
 SHORT, PAIRS, SIDES = 2, 3, ("numpy", "hotloop")
 
 
@@ -59,7 +59,9 @@ def total_times(arguments):
         job = {"name": name, "checkout": str(arguments.checkout), "cap": arguments.cap}
         counts, plain = zip(*cold("pace", durations=DURATIONS, **job))
         for framework in ["hotloop"] + ([] if name in programs.NO_GAIN else arguments.peers):
-            times = cold("totals", framework=framework, counts=counts, **job) or plain
+            # A peer's pace does not change once it has compiled.
+            own = job if framework == "hotloop" else job | {"cap": min(arguments.cap, PEER_CAP)}
+            times = cold("totals", framework=framework, counts=counts, **own) or plain
             found[name, framework] = [a / b for a, b in zip(plain, times)]
             if framework == "hotloop":
                 found[name, framework][:SHORT] = short_runs(counts[:SHORT], job)

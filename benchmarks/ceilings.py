@@ -189,9 +189,9 @@ def growth() -> None:
         for count in (125, 500, 2000):
             lines = ["t0 = b", *map(statement, range(count)), f"return t{count * (name[0] == 't')}"]
             jitted = jit(load("def f(a, b, c):\n" + "".join(f"    {line}\n" for line in lines)))
-            start = time.process_time()
+            start = time.perf_counter()
             jitted(*np.zeros((3, 1000)))
-            times.append(f"{count}: {(time.process_time() - start) / count * 1e3:.1f}")
+            times.append(f"{count}: {(time.perf_counter() - start) / count * 1e3:.1f}")
         print(f"{name:12} ms to compile a statement, among", ", ".join(times))
 
 

@@ -15,8 +15,9 @@ Sampler = Callable[[], float]
 
 TURNS = 4
 """How many turns each rival gets in one budget, if its calls are short."""
-MIN_SAMPLES, MIN_LONG_SAMPLES = 5, 3
-"""The second holds once the calls have taken twice the budget."""
+MIN_SAMPLES = 5
+FEWER_SAMPLES = {2: 3, 5: 1}
+"""Once the calls have taken so many budgets, so many samples will do."""
 MAX_SAMPLES_A_TURN = 50
 CLOSE_RATIO = 1.3
 """Rivals within this factor of the first get more time, because noise could decide the verdict."""
@@ -53,8 +54,9 @@ def medians(
 
 
 def _are_enough(samples: list[list[float]], budget: float) -> bool:
-    are_long = sum(map(sum, samples)) > 2 * budget
-    return min(map(len, samples)) >= (MIN_LONG_SAMPLES if are_long else MIN_SAMPLES)
+    spent, count = sum(map(sum, samples)), min(map(len, samples))
+    allowed = [least for k, least in FEWER_SAMPLES.items() if budget and spent >= k * budget]
+    return count >= min(allowed, default=MIN_SAMPLES)
 
 
 def take_turn(sampler: Sampler, seconds: float) -> list[float]:

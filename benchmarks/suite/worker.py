@@ -163,10 +163,11 @@ def measure(job: Job) -> Result:
         after = caller.function.stats()
         share = (after.native_calls - before.native_calls) / (after.calls - before.calls)
         result = dataclasses.replace(result, native=share > 0.5)
+        # Its first call ran in Python.
+        if problem := validation.difference(expected, caller.observe()[0], kernel, framework.style):
+            return Result("wrong", f"warm call: {problem}", job.port)
     else:
         seconds, *baseline = timing.medians(samplers, job.budget)
-    if problem := validation.difference(expected, caller.observe()[0], kernel, framework.style):
-        return Result("wrong", f"warm call: {problem}", job.port)
     return dataclasses.replace(result, seconds=seconds, baseline_seconds=next(iter(baseline), None))
 
 

@@ -35,7 +35,7 @@ def nested(count, header, body):
 
 
 OVERSIZED = {
-    "too long": " a = a + 1\n" * 8000,
+    "too long": " a = a + 1\n" * 30_000,
     "nested too deeply": nested(16, "for i{k} in range(1):", "a = a + 1"),
     "loops unrolled": nested(4, "for i{k} in (0, 0.0, 'a', None) * 3:", "pass"),
     "items in tuples": " t = a, a\n" + " t = t, t\n" * 40 + " a = a + len(t)\n",

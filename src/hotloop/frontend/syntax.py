@@ -22,7 +22,7 @@ from hotloop.frontend.trees import children, walk_scope
 __all__ = ["Loop", "Position", "Syntax"]
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-LONGEST_BYTECODE = 60_000
+LONGEST_BYTECODE = 250_000
 DEEPEST_TREE = 150
 DEEPEST_BLOCKS = 14  # CPython allows 20, and a continuation adds some
 

@@ -55,10 +55,10 @@ def short_runs(counts, job):
 def total_times(arguments):
     print(f"Speed-up in total time, for runs worth {DURATIONS} s of NumPy; a failure counts 1")
     found = {}
-    for name in [*(arguments.only or SAMPLE), *programs.NO_GAIN]:
+    for name in arguments.only or SAMPLE:
         job = {"name": name, "checkout": str(arguments.checkout), "cap": arguments.cap}
         counts, plain = zip(*cold("pace", durations=DURATIONS, **job))
-        for framework in ["hotloop"] + ([] if name in programs.NO_GAIN else arguments.peers):
+        for framework in ["hotloop", *arguments.peers]:
             # A peer's pace does not change once it has compiled.
             own = job if framework == "hotloop" else job | {"cap": min(arguments.cap, PEER_CAP)}
             times = cold("totals", framework=framework, counts=counts, **own) or plain
@@ -70,13 +70,22 @@ def total_times(arguments):
                 *(f"{r:8.2f}" for r in found[name, framework]),
                 flush=True,
             )
-    curves = {name: found[name, "hotloop"] for name in programs.NO_GAIN}
+    curves = no_gain(arguments)
     for framework in ["hotloop", *arguments.peers]:
         rows = [found[name, framework] for name in arguments.only or SAMPLE]
         curves[framework] = [statistics.geometric_mean(column) for column in zip(*rows)]
         print(f"  {'geometric mean':22} {framework:8}", *(f"{r:8.2f}" for r in curves[framework]))
     if arguments.plot:
         plot(curves, arguments.plot)
+
+
+def no_gain(arguments):
+    """The loss is smaller than the machine's drift, so plain calls take turns with jitted ones."""
+    found = {}
+    for name in programs.NO_GAIN:
+        found[name] = cold("in_turns", name=name, durations=DURATIONS, cap=arguments.cap)
+        print(f"  {name:22} {'hotloop':8}", *(f"{r:8.2f}" for r in found[name]), flush=True)
+    return found
 
 
 def plot(curves, path):
@@ -95,9 +104,10 @@ def plot(curves, path):
 
 def long_call(arguments):
     print("One cold call of scalar loops")
-    seconds, _ = cold("long_call", framework="numpy", limit=100_000)
-    limit = int(100_000 * 10 / seconds / 1.2)
-    plain, expected = cold("long_call", framework="numpy", limit=limit)
+    limit, plain = 100_000, 12.0
+    while not 9 < plain < 11.5:
+        limit = int(limit * 10 / plain)
+        plain, expected = cold("long_call", framework="numpy", limit=limit)
     for framework in ["hotloop", *(peer for peer in arguments.peers if peer == "numba")]:
         seconds, result = cold("long_call", framework=framework, limit=limit)
         assert result == expected
@@ -125,6 +135,7 @@ def algorithm_choice(arguments):
 PARTS = {
     "first": first_calls,
     "totals": total_times,
+    "no-gain": no_gain,
     "long": long_call,
     "second": second_process,
     "choice": algorithm_choice,
@@ -137,7 +148,7 @@ def main():
     )
     add = parser.add_argument
     add("checkout", metavar="PATH", type=Path, help="a checkout of github.com/spcl/npbench")
-    add("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    add("--parts", nargs="+", choices=list(PARTS), default=[p for p in PARTS if p != "no-gain"])
     add("--only", nargs="+", metavar="KERNEL", help=f"in place of {', '.join(SAMPLE)}")
     add("--peers", nargs="*", choices=["numba", "jax"], default=["numba", "jax"])
     add(

@@ -107,6 +107,22 @@ def totals(name: str, framework: str, checkout: str, counts: list[int], cap: flo
     return found
 
 
+def in_turns(name: str, durations: list[float], cap: float) -> list[float]:
+    """The plain time over the jitted time, up to each duration. One call in five is a plain one."""
+    plain, jitted = (load(name, framework, "")[0] for framework in ("numpy", "hotloop"))
+    plain()  # Neither pays for starting NumPy's libraries.
+    found, turns, total = [], [], 0.0
+    for duration in durations:
+        while total < min(duration, cap):
+            times = [call() for call in (jitted, jitted, plain, jitted, jitted)]
+            turns.append((4 * times[2], sum(times) - times[2]))
+            total += 4 * times[2]
+        recent = [sum(side) for side in zip(*turns[-max(len(turns) // 8, 1) :])]
+        rest = max(duration - total, 0)
+        found.append((total + rest) / (sum(t for _, t in turns) + rest * recent[1] / recent[0]))
+    return found
+
+
 def until_native(name: str, checkout: str, framework: str) -> tuple[float, int]:
     """Seconds from the first call until compiled code has run, and hotloop's compilations."""
     call, function = load(name, framework, checkout)

@@ -197,6 +197,7 @@ class Site:
         self.running: list[float] = []  # when each call that is now in tier 0 began
         self.watched = False
         self.helpers: frozenset[str] = frozenset()  # the names of its plain callees that loop
+        self.runs_gated = False  # a call has taken the gated copy, so those names stand
         self.handed: set[Site] = set()  # of the functions that it gives to SciPy's solvers
         self.solve_seconds = 1.0  # that the latest of those took
         self.due_in: int | None = None  # calls until one is traced as it begins

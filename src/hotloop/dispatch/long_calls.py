@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import functools
 import gc
-import importlib
 import itertools
 import sys
 import time
@@ -35,13 +34,8 @@ _COLD_SECONDS = 0.2  # that a call has to run for to repay loading the compiler
 
 
 def prepare(site: Site, function: FunctionType) -> None:
-    """Import and read what the first call will need, so that it need not."""
-    if has_loop(function.__code__) or _looping_helpers(function, {function}):
-        from hotloop.frontend.source import SourceError
-
-        importlib.import_module("hotloop.frontend.resume")
-        with suppress(SourceError):
-            site.source.syntax  # noqa: B018  The property keeps what it has parsed.
+    """Make the copy that the first call is likely to need, so that the call need not."""
+    _gate(site, function, ())
 
 
 def _looping_helpers(
@@ -94,8 +88,16 @@ def _is_users(callee: FunctionType, caller: FunctionType) -> bool:
 
 
 def has_gates(site: Site, function: FunctionType, args: Iterable[Any]) -> bool:
-    if "gated" not in vars(site):
-        site.helpers = _looping_helpers(function, {function}, _classes(args))
+    site.runs_gated = _gate(site, function, args)
+    return site.runs_gated
+
+
+def _gate(site: Site, function: FunctionType, args: Iterable[Any]) -> bool:
+    if not site.runs_gated:
+        helpers = _looping_helpers(function, {function}, _classes(args))
+        if helpers != site.helpers:
+            site.helpers = helpers
+            vars(site).pop("gated", None)
     if not site.helpers and not has_loop(site.source.code):
         return False
     from hotloop.frontend.source import SourceError

@@ -40,7 +40,7 @@ def _texts():
 
 def _shapes():
     values = np.random.default_rng(0).random(30_000)
-    return ((values[: 10_000 + k * 7 % 20_000],) for k in itertools.count())
+    return ((values[: 10_000 + k * 7919 % 20_000],) for k in itertools.count())
 
 
 # Each function, and what makes an endless supply of its arguments.

@@ -98,6 +98,24 @@ def test_a_long_call_switches_to_native_code_in_mid_call():
     assert f.stats().native_calls == 1
 
 
+def test_a_call_that_native_code_has_handed_back_can_switch_again():
+    def spin(x, trips):
+        x += 1
+
+        class Marker:  # Native code stops here.
+            pass
+
+        total = 0
+        while total < trips:  # Python alone would take minutes.
+            total += 1
+        return total
+
+    f = warmed(spin, np.zeros(3), 1)
+    assert f.stats().variants == 1
+    assert f(np.zeros(3), 10_000_000_000) == 10_000_000_000
+    assert f.stats().variants > 1
+
+
 def test_a_plan_changes_nothing_and_optimize_applies_it(challenger_wins):
     live = manual()
     f = warmed(smooth, X)

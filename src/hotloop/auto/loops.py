@@ -28,7 +28,7 @@ from hotloop.adaptive.live import runtime
 from hotloop.auto import scopes
 from hotloop.auto.entries import closure_for
 from hotloop.auto.gates import LoopGate
-from hotloop.dispatch.long_calls import overdue
+from hotloop.dispatch.long_calls import Watched
 from hotloop.frontend.continuations import Jump, define, plain_parameters
 from hotloop.frontend.names import iterator_name, loaded_names
 from hotloop.frontend.normalize import load
@@ -125,7 +125,7 @@ class Outlined:
         trip = None if site.options.at_first_sight else site.continuation(self.start, ())
         self._busy = True
         try:
-            with overdue(self._runtime, site):
+            with Watched(self._runtime, site, overdue=True):
                 if trip:
                     site.set_gate(syntax.heads[self._loop], opened=True)
                     result = call.bind(site, function, trip)(takeover.variables, ())

@@ -123,8 +123,11 @@ class Call:
                 result = rest()
             else:
                 start = time.perf_counter()
-                result = self.bind(site, function, site.continuation(position, ()))(variables, ())
-                site.region(position).profile.seconds += time.perf_counter() - start
+                python = self.bind(site, function, site.continuation(position, ()))
+                try:
+                    result = python(variables, ())
+                finally:
+                    site.region(position).profile.seconds += time.perf_counter() - start
         return result
 
     def _leave(

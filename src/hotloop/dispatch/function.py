@@ -23,7 +23,7 @@ from hotloop.adaptive.sites import Options, Site
 from hotloop.backends import environment
 from hotloop.backends.cpu import entry
 from hotloop.dispatch import hooks
-from hotloop.dispatch.long_calls import HELPER_CALLS, Passage, has_gates, prepare
+from hotloop.dispatch.long_calls import HELPER_CALLS, Passage, Watched, has_gates, prepare
 from hotloop.frontend.origins import plain_code
 
 if TYPE_CHECKING:
@@ -348,7 +348,10 @@ class Function(entry.Callable):
         site = taken[0].region.site
         if self._depth > _DEEPEST and _is_nested(site):
             return self._bypassing(call.finish, site, self._function, taken, {})
-        return call.finish(site, self._function, taken, {})
+        if self._gated is False:
+            return call.finish(site, self._function, taken, {})
+        with Watched(self._runtime, site):  # Python may yet have a long loop to run.
+            return call.finish(site, self._function, taken, {})
 
     def _exit(self, record: tuple[Any, ...], number: int, boxed: Any) -> Any:
         call = self._new_call()

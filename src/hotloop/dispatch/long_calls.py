@@ -13,8 +13,8 @@ import gc
 import itertools
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -172,35 +172,34 @@ class _Gated:
         self._copy = replace(gated, cells=cells).bind(function, self._carry_on)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        site, copy, function, began = self._site, self._copy, self._function, time.monotonic()
+        site, copy, function = self._site, self._copy, self._function
         if copy.__defaults__ is not function.__defaults__:
             copy.__defaults__ = function.__defaults__
         if copy.__kwdefaults__ is not function.__kwdefaults__:
             copy.__kwdefaults__ = function.__kwdefaults__
-        running = site.running
-        running.append(began)
-        try:
-            if not site.watched:
-                site.watched = True
-                _watch(self._runtime, site, began, 0)
+        with Watched(self._runtime, site):
             result = copy(*args, **kwargs)
             return self._carry_on(result) if type(result) is self._jump else result
-        finally:
-            running.remove(began)
 
 
-@contextmanager
-def overdue(runtime: Runtime, site: Site) -> Iterator[None]:
-    """Around the rest of a call that has already run for long enough to be compiled."""
-    began, running = time.monotonic() - runtime.detector.HOT_SECONDS, site.running
-    running.append(began)
-    try:
+class Watched:
+    """Around a call, or its rest, whose gates open if it turns out long, or is `overdue` by now."""
+
+    __slots__ = ("_began", "_running")
+
+    def __init__(self, runtime: Runtime, site: Site, *, overdue: bool = False) -> None:
+        self._began = time.monotonic() - overdue * runtime.detector.HOT_SECONDS
+        self._running = site.running
+        self._running.append(self._began)
         if not site.watched and not site.options.at_first_sight:
             site.watched = True
-            _watch(runtime, site, began, 1)
-        yield
-    finally:
-        running.remove(began)
+            _watch(runtime, site, self._began, int(overdue))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._running.remove(self._began)
 
 
 def _watch(runtime: Runtime, site: Site, began: float, rings: int, least: float = 0.0) -> None:

@@ -110,7 +110,9 @@ def test_a_call_that_native_code_has_handed_back_can_switch_again():
             total += 1
         return total
 
-    f = warmed(spin, np.zeros(3), 1)
+    f = hotloop.jit(spin)
+    repeat(10, f, np.zeros(3), 1)
+    hotloop.wait()
     assert f.stats().variants == 1
     assert f(np.zeros(3), 10_000_000_000) == 10_000_000_000
     assert f.stats().variants > 1

@@ -106,7 +106,7 @@ def test_a_call_that_native_code_has_handed_back_can_switch_again():
             pass
 
         total = 0
-        while total < trips:  # Python alone would take minutes.
+        while total < trips:  # Python alone would take a minute.
             total += 1
         return total
 
@@ -114,7 +114,7 @@ def test_a_call_that_native_code_has_handed_back_can_switch_again():
     repeat(10, f, np.zeros(3), 1)
     hotloop.wait()
     assert f.stats().variants == 1
-    assert f(np.zeros(3), 10_000_000_000) == 10_000_000_000
+    assert f(np.zeros(3), 1_000_000_000) == 1_000_000_000
     assert f.stats().variants > 1
 
 

@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import tempfile
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 _store = tempfile.TemporaryDirectory(prefix="hotloop-tests-", ignore_cleanup_errors=True)
 os.environ["HOTLOOP_CACHE_DIR"] = _store.name
 os.environ.pop("HOTLOOP_MODE", None)
+# A shell's background job ignores Ctrl-C, and the tests that press it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class _Faults(logging.Handler):

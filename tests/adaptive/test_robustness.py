@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import importlib
 import logging
 import sys
 import threading
@@ -185,6 +186,8 @@ def test_generators_and_functions_that_always_raise():
 
 
 def test_arguments_that_resist_description_do_no_harm():
+    importlib.import_module("hotloop.backends.webgpu.arrays")  # So that homes are looked for.
+
     class Odd:
         nnz = 3
 

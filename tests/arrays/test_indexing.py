@@ -1,3 +1,6 @@
+import numpy as np
+import pytest
+
 from tables import check, table
 
 
@@ -29,6 +32,8 @@ from tables import check, table
     m.diagonal(9), np.diagonal(t, 1, 2, 0), np.fill_diagonal(p, x)
 """)
 def test_indexing(source):
+    if np.__version__ == "2.0.0" and "r[columns] = r[:4]" in source:
+        pytest.skip("NumPy 2.0.0 overwrites a value that overlaps the target before it reads it")
     check(source)
 
 

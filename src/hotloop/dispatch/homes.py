@@ -49,7 +49,7 @@ def home_of_call(function: FunctionType, args: Sequence[Any]) -> str | None:
     if _ON_HOST.issuperset(map(type, args)):
         return None
     leaves = list(_leaves(args, _DEEPEST))
-    if any(isinstance(leaf, np.ndarray) and leaf.ndim for leaf in leaves):
+    if any(issubclass(type(leaf), np.ndarray) and leaf.ndim for leaf in leaves):
         return None  # Whether arrays of two devices go together is for the function to say.
     for cls in set(map(type, leaves)) - _PLAIN:
         if cls.__module__ == WEBGPU_ARRAYS:
@@ -58,10 +58,10 @@ def home_of_call(function: FunctionType, args: Sequence[Any]) -> str | None:
             is_mixed = any(type(leaf).__module__.startswith(("torch", "jax")) for leaf in leaves)
             return "cuda" if not is_mixed and _can_open_cuda(leaves) else None
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
-    tensors = [leaf for leaf in leaves if isinstance(leaf, tensor)]
+    tensors = [leaf for leaf in leaves if issubclass(type(leaf), tensor)]
     if not tensors or not _are_plain_arrays(tensors):
         return None
-    others = (leaf for leaf in leaves if not isinstance(leaf, tensor))
+    others = (leaf for leaf in leaves if not issubclass(type(leaf), tensor))
     return "cuda" if is_array_code(function, others) and _can_open_cuda(tensors) else None
 
 
@@ -107,7 +107,7 @@ def is_array_code(function: FunctionType, arguments: Iterable[Any] = ()) -> bool
     attributes, libraries = set[str](), set[str]()
     while waiting:
         value: Any = waiting.pop()
-        if type(value) in _PLAIN or isinstance(value, np.number):
+        if type(value) in _PLAIN or issubclass(type(value), np.number):
             continue
         if hasattr(type(value), "__hotloop__"):
             waiting.append(value.__wrapped__)

@@ -1,9 +1,10 @@
-"""Time programs that have nothing to compile, under `python` and under `hotloop run`.
+"""Time what `hotloop run` costs programs that have nothing to compile.
 
     python benchmarks/run_overhead.py
-    python benchmarks/run_overhead.py --seconds 2 --repeats 5
+    python benchmarks/run_overhead.py --seconds 20
 
-Each program times itself, so the figures leave out start-up, which is given last.
+A machine's speed drifts by more than the cost, so each program takes turns with a copy of itself
+that it has made by `exec`, and that has no gates. Start-up is given last.
 """
 
 import argparse
@@ -64,41 +65,40 @@ PROGRAMS = {
 }
 _TIMING = """
 import sys, time
-start = time.perf_counter()
-for _ in range(int(sys.argv[1])):
-    work()
-print(time.perf_counter() - start)
+exec(SOURCE, plain := {})
+times = {work: 0.0, plain["work"]: 0.0}
+while times[work] < float(sys.argv[1]):
+    for function in times:
+        start = time.perf_counter()
+        function()
+        times[function] += time.perf_counter() - start
+print(times[work] / times[plain["work"]])
 """
 _TEXT = 'TEXT = "the quick brown fox jumps over the lazy dog " * 500\n'
 PLAIN, OURS = [sys.executable], [sys.executable, "-m", "hotloop", "run"]
 
 
-def run(command: list[str], script: Path, count: int) -> tuple[float, float]:
-    """The program's own time, and that of its process."""
+def run(command: list[str], script: Path, seconds: float) -> tuple[bytes, float]:
+    """What the program prints, and the time of its process."""
     start, environment = time.perf_counter(), os.environ | {"HOTLOOP_CACHE_DIR": f"{script}.store"}
-    output = subprocess.check_output([*command, script, str(count)], env=environment)
-    return float(output), time.perf_counter() - start
+    output = subprocess.check_output([*command, script, str(seconds)], env=environment)
+    return output, time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--seconds", type=float, default=1.5, help="of each run (1.5)")
-    parser.add_argument("--repeats", type=int, default=5, help="runs, of which the best counts (5)")
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each program (1.5)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "program.py")
         for name, text in PROGRAMS.items():
-            script.write_text(_TEXT + textwrap.dedent(text) + _TIMING, encoding="utf-8")
-            count = max(round(arguments.seconds * 20 / run(PLAIN, script, 20)[0]), 1)
-            pairs = [
-                [run(command, script, count)[0] for command in (PLAIN, OURS)]
-                for _ in range(arguments.repeats)
-            ]
-            plain, ours = map(min, zip(*pairs))
-            print(f"{name:20} {plain:6.2f} s {ours / plain - 1:+7.1%}", flush=True)
-        script.write_text(_TIMING, encoding="utf-8")
+            source = _TEXT + textwrap.dedent(text)
+            script.write_text(f"{source}\nSOURCE = {source!r}{_TIMING}", encoding="utf-8")
+            ratio = float(run(OURS, script, arguments.seconds)[0])
+            print(f"{name:20} {ratio - 1:+7.1%}", flush=True)
+        script.write_text("for k in range(9):\n    k += 1\n", encoding="utf-8")
         plain, ours = (min(run(c, script, 0)[1] for _ in range(5)) for c in (PLAIN, OURS))
         print(f"{'start-up':20} {plain * 1e3:6.0f} ms {(ours - plain) * 1e3:+5.0f} ms")
 

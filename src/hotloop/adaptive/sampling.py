@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _FIRST_SAMPLES = 8  # calls of a new variant that are all timed
 _SAMPLE_EVERY_SECONDS = 1.5e-3  # of native time, after that
+_SAMPLE_EVERY_SHARE, _LONGEST_GAP = 0.01, 0.02  # of its native time so far, if that is more
 _COST_SECONDS = 1e-4  # of a sample. A shorter call's measured time is mostly that of measuring it.
 _LOOK_SECONDS = 0.1  # between looks at calls that only native code counts
 _MOST_KINDS = 256
@@ -86,7 +87,8 @@ class Sampler:
         if calls >= _FIRST_SAMPLES and not region.on_trial:
             # The gaps vary, so that they cannot fall into step with a cycle of inputs.
             own = seconds * min(1, seconds / _COST_SECONDS)
-            mean = min(_SAMPLE_EVERY_SECONDS / (own + 1e-7), calls / 4)
+            aged = min(profile.seconds * _SAMPLE_EVERY_SHARE, _LONGEST_GAP)
+            mean = min(max(aged, _SAMPLE_EVERY_SECONDS) / (own + 1e-7), calls / 4)
             gap = math.floor(mean * (0.5 + calls * 0.618034 % 1))
         self._owner.sample_after(gap)
         if gap and not self._looking:

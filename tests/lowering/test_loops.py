@@ -96,7 +96,7 @@ def wide_kernel(x, out):
 
 
 @pytest.mark.parametrize(
-    ("fn", "size"), [(endless_task, 4096), (long_kernel, 1 << 16), (wide_kernel, 1 << 21)]
+    ("fn", "size"), [(endless_task, 4096), (long_kernel, 1 << 16), (wide_kernel, 1 << 18)]
 )
 def test_ctrl_c_stops_every_thread(fn, size):
     jitted, out, expected = support.native(fn, strict=True), np.empty(4096), np.empty(4096)

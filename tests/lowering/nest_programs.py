@@ -158,6 +158,39 @@ class Writer:
         body = [self.loop_statement([*counters, name]) for _ in range(self.pick(1, 1, 1, 2, 3))]
         return f"for {name} in range({self.rng.choice(ranges)}):\n{indent(*body)}"
 
+    # Time steps.
+
+    def sweep(self):
+        m, other, update = (
+            self.recent(self.matrices),
+            self.recent(self.matrices),
+            self.pick("=", "+="),
+        )
+        row, columns = self.pick(0, 1, 3, -1, -2), self.span()
+        near = row + (1 if row >= 0 else -1) * self.pick(0, 1, 2)
+        match self.rng.randrange(12):
+            case 0:
+                return f"{m}[{row}] {update} {self.pick(f'{other}[{near}]', 't', 'v')}"
+            case 1:
+                return f"{m}[:, {row}] {update} {other}[:, {near}]"
+            case 2:
+                return self.pick(f"u[t % 4] = {m}[{row}, 1]", f"{m}[{row}, 2] += t + v[0]")
+            case 3:
+                return f"{m}[:] {update} {other}{self.pick('', ' * t', '[1]', '.T')}"
+            case 4:
+                rows = self.pick("1:n - 3:2", "3:n - 1:2")
+                return f"{m}[2:n - 2:2, {columns}] {update} {other}[{rows}, 1:2]"
+            case 5:
+                return f"v[{self.span()}] {update} {self.pick('u', 'v')}[{self.span()}] - 1"
+        return f"{self.window()} {update} {self.combine(self.window)}"
+
+
+def time_loop(seed):
+    """The source of a loop of `steps` trips, each of which sweeps the arrays a few times."""
+    writer = Writer(seed)
+    body = [writer.sweep() for _ in range(writer.rng.randint(1, 5))]
+    return f"for t in range(steps):\n{indent(*body)}\nn, a"
+
 
 def indent(*statements):
     return "\n".join(f"    {line}" for text in statements for line in text.splitlines())

@@ -202,6 +202,8 @@ def _estimates(t: Tracer, graph: Graph) -> dict[Expr, int]:
         for item in (*node.operands, *(result.type for result in node.results)):
             if isinstance(item, View | ArrayType):
                 found.update(dict.fromkeys(item.shape))
+            if isinstance(item, View):
+                found.update(dict.fromkeys(item.base.array.shape))
         if node.op == "loop":
             found[node.expr(0)] = None
     rough = {size: t.assumptions.estimate(size) for size in found if size.constant is None}

@@ -147,5 +147,6 @@ OPS = {
         "(extents...) {op, pairwise, typical} [(positions...) yields scalar] -> scalar, any order",
     ),
     "gemm": Op(Form.LOWERED, "(out, a, b): a library's matrix product", effect=True),
+    "threads": Op(Form.LOWERED, "() -> int64: how many share out a parallel loop on a CPU"),
     "free": Op(Form.LOWERED, "(array or object): its last use is past", effect=True),
 }

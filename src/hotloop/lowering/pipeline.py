@@ -26,6 +26,7 @@ from hotloop.lowering.reuse import reuse_arrays
 from hotloop.lowering.scalarize import scalarize
 from hotloop.lowering.sharing import share_repeats
 from hotloop.lowering.tiling import tile_bands
+from hotloop.lowering.trapezoids import tile_steps
 from hotloop.lowering.unrolling import unroll_short_axes
 
 _log = logging.getLogger("hotloop.passes")
@@ -54,6 +55,8 @@ def lower(graph: Graph, *, gpu: bool = False, products: Rules | None = None) -> 
     carry_elements(lowered, dependences)
     _passed(lowered, "carry_elements")
     if not gpu:
+        tile_steps(lowered, dependences)
+        _passed(lowered, "tile_steps")
         tile_bands(lowered, dependences)
         _passed(lowered, "tile_bands")
     forget_axes(lowered)

@@ -32,6 +32,18 @@ ROWS_PER_OVERLAP = 4  # of a tile, for each such row
 LEAST_TILES = 8
 COLUMN_PARTS = 16  # partial results of a fold down the columns
 
+# Tiles that go through many time steps.
+LEAST_STEPS = 4  # that a typical tile must have room for
+MOST_STEPS = 64
+LEAST_STEP_WORK = 12_000  # of one step
+MOST_STEP_NODES = 120  # outside its kernels
+MOST_STEP_ARRAYS = 2  # that it makes, and that then all last as long as the loop
+STEP_BYTES = 640 << 10  # that one tile touches
+MOST_STEP_ROWS = 2048  # of a tile, so that one of single elements fits the first cache
+LEAST_STEP_TILES = 4
+STEP_TILES_A_THREAD = 4
+SPLIT_STEP_BYTES = 32 << 10  # of all the arrays, below which they are one tile
+
 # Axes of constant length.
 UNROLLED_FOLD = 8  # terms of a fold in a kernel
 MOST_UNROLLED_NESTS = 128  # of a program; with more, they stay functions, and equal ones are shared
@@ -84,6 +96,7 @@ OPTIMIZED_HOST = 4000  # nodes outside nests, from which only the kernels are op
 OPTIMIZED_TEXT = 200_000  # characters of LLVM IR from which level 2 is too slow; level 3 allows 5×
 ACCUMULATORS = 4  # vectors that a fold keeps, to hide the latency of its operation
 PAIRWISE_RUN = 32  # additions into one accumulator before its sum is set aside
+LEAST_SEARCH = 4096  # terms of a fold such as `any`, from which it stops once it knows its result
 TILE_BYTES = 16384  # of the accumulators of a fold down the columns
 TILE_ROWS = 8  # rows that such a fold takes in one pass over its accumulators
 JAM = 4  # rows that share the loop of a fold
@@ -93,6 +106,8 @@ MASKED_NODES = 40  # of a body from which every vector is masked, so that one co
 ALIGNED_VECTORS = 16  # in a row, from which its stores are aligned to cache lines
 STREAMED_BYTES = 64 << 20  # from which they bypass the cache; the tuner tries it from an eighth
 NODES_PER_DIVISION = 16  # in a body, under which the divider sets the pace
+NEAR_BYTES = 32  # between elements, up to which loading all between and picking some is faster
+CROSSWISE_JAM = 8  # rows at a time, of a kernel that walks down some array's columns
 GATHERED_LANES = 4  # of a vector whose elements are loaded one by one
 PARALLEL_WORK = 150_000  # cost from which a kernel is worth sharing among threads
 MOST_CHUNKS = 64

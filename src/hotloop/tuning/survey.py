@@ -133,6 +133,8 @@ class _Survey:
         node = self._definitions[symbol]
         if node.op == "loop" and node.blocks[0].params[0].id == symbol:
             return self._trips(node) // 2
+        if node.op == "threads":
+            return 1
         if node.op == "stride" and (array := array_of(node.operands[0])):
             shape = array.array.shape
             lengths = [self._expr(size) for size in shape[node.attrs["axis"] + 1 :]]

@@ -166,6 +166,8 @@ class _Host(ObjectCode):
                 self._launcher.loops -= 1
             case "kernel" | "fold":
                 self._launcher.launch(node)
+            case "threads":
+                self.regs[node.results[0].id] = Reg((self._launcher.threads(),), INT64)
             case "recursion":
                 print_recursion(self, node)
             case "product":

@@ -74,7 +74,7 @@ class Launcher:
     def _when_long(self, amount: str) -> AbstractContextManager[None]:
         return self._f.when(self._f.let(f"icmp uge i64 {amount}, {thresholds.RELEASE_GIL_WORK}"))
 
-    def _threads(self) -> str:
+    def threads(self) -> str:
         if not self._f.module.threads:
             return "1"
         self._f.module.symbols[_THREADS] = f"@{_THREADS} = external global i64"
@@ -135,7 +135,7 @@ class Launcher:
         name, passed = print_kernel(host, node, schedule, self._aliases, inline=inline)
 
         def cut() -> _Cut:
-            threads, innermost = self._threads(), schedule.split == len(node.operands) - 1
+            threads, innermost = self.threads(), schedule.split == len(node.operands) - 1
             by_vectors = innermost and (node.op == "fold" or schedule.lanes is not Lanes.FOLD)
             # A fold's chunks decide its rounding, so their number depends on the sizes alone.
             most = threads if innermost and schedule.lanes is Lanes.TILE else thresholds.MOST_CHUNKS
@@ -150,7 +150,7 @@ class Launcher:
         host, f, count = self._host, self._f, self._host.index(loop.expr(0))
         with f.when(f.let(f"icmp sgt i64 {count}, 0")):
             task = Task(host, loop, self._aliases, self._schedules)
-            private, threads = "null", f.least(self._threads(), count)
+            private, threads = "null", f.least(self.threads(), count)
             if task.private_bytes != "0":
                 private = scratch(f.let(f"mul i64 {threads}, {task.private_bytes}"))
             job = _Job(task.finish(), task.passed, private, count, thresholds.PARALLEL_WORK)
@@ -175,7 +175,7 @@ class Launcher:
             job = _Job(name, passed, self._partials, count, schedule.grain or _NEVER)
 
             def few() -> _Cut:  # Each chunk starts by filling a panel.
-                threads = self._threads()
+                threads = self.threads()
                 return _Cut(threads, most=f.let(f"mul i64 {threads}, {thresholds.PRODUCT_CHUNKS}"))
 
             self._start(node, job, few)

@@ -49,6 +49,7 @@ _CHEAP = """add subtract multiply negative positive absolute fabs conjugate squa
     less less_equal greater greater_equal logical_and logical_or logical_xor logical_not invert
     bitwise_and bitwise_or bitwise_xor left_shift right_shift degrees radians deg2rad rad2deg"""
 _COSTS = dict.fromkeys(_CHEAP.split(), 1) | {"divide": 6, "reciprocal": 6, "sqrt": 8}
+_COSTS |= {"bitwise_count": 4}
 _TRANSCENDENTAL = 30
 
 _UFUNCS = [

@@ -1,16 +1,13 @@
 """The primitives that lowering leaves, as LLVM instructions on scalars or vectors.
 
-Whatever is neither an instruction nor in `vecmath` calls NumPy's own inner loop for that ufunc.
+What is not an instruction, nor in `vecmath` or `usual`, calls NumPy's own loop for that ufunc.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from hotloop.backends.cpu import memory, vecmath
+from hotloop.backends.cpu import memory, usual, vecmath
 from hotloop.backends.cpu.writer import Function, Reg, Variable, literal, llvm_type, suffix
 from hotloop.ir.dtypes import BOOL, INT64, UINT64, DType, sized
 from hotloop.ir.primitives import STAND_INS
@@ -22,17 +19,28 @@ _BY_SIGN = {"quotient": ("udiv", "sdiv"), "fmod": ("urem", "srem"), "right_shift
 _RELATIONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 _RELATIONS |= {"equal": "eq", "not_equal": "ne"}
 _INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
-_INTRINSICS |= {"absolute": "fabs", "multiply_add": "fmuladd"}
+_INTRINSICS |= {"absolute": "fabs", "multiply_add": "fmuladd", "fma": "fma"}
+_PARTS = "real", "imag"
 _OVERFLOWS = {"add_overflows": "sadd", "subtract_overflows": "ssub", "multiply_overflows": "smul"}
 _PURE = "nounwind willreturn memory(none) nobuiltin"
 
 
 def apply(
-    f: Function, op: str, dtype: DType, args: Sequence[Reg], *, in_kernel: bool = True
+    f: Function,
+    op: str,
+    dtype: DType,
+    args: Sequence[Reg],
+    *,
+    in_kernel: bool = True,
+    exact: bool = False,
 ) -> Reg:
+    """An `exact` operation is rounded as written, even under `fastmath`."""
     op, lanes = STAND_INS.get(op, op), max(arg.lanes for arg in args)
     args = [f.splat(arg, lanes) for arg in args]
     x = args[0]
+    for forms, usable in ((usual.IN_KERNELS, in_kernel), (usual.WITH_FMA, f.module.target.has_fma)):
+        if usable and (form := forms.get((op, x.dtype.kind))):
+            return _by_form(f, form, op, dtype, args)
     parts: Sequence[str] | None
     match op:
         case "cast":
@@ -44,14 +52,15 @@ def apply(
         case "where":
             pairs, type_ = zip(args[1].parts, args[2].parts, strict=True), args[1].type
             parts = [f.let(f"select {x}, {type_} {a}, {type_} {b}") for a, b in pairs]
-        case "exp" if x.dtype.kind == "c" and in_kernel:
-            return _complex_exp(f, x)
+        case "bitwise_count":
+            size = apply(f, "absolute", x.dtype, args)
+            count = f.call(x.type, f"llvm.ctpop.{suffix(x.dtype, lanes)}", size)
+            parts = [_cast(f, Reg((count,), x.dtype, lanes), dtype)]
         case _ if x.dtype.kind == "c":
             parts = _complex(f, op, x, args[-1])
         case _:
-            name = (
-                _floating(f, op, args, in_kernel) if x.dtype.kind == "f" else _integral(f, op, args)
-            )
+            real = x.dtype.kind == "f"
+            name = _floating(f, op, args, in_kernel, exact) if real else _integral(f, op, args)
             parts = [name] if name else None
     return Reg(tuple(parts), dtype, lanes) if parts else _numpy_loop(f, op, dtype, args)
 
@@ -101,15 +110,19 @@ def _integral(f: Function, op: str, args: Sequence[Reg]) -> str | None:
             high = f.let(f"lshr {a.type} {product}, {literal(32, UINT64, x.lanes).name}")
             return f.let(f"trunc {a.type} {high} to {x.type}")
         case "absolute":
-            return f.call(x.type, f"llvm.abs.{kind}", x, "i1 false")
+            return f.call(x.type, f"llvm.abs.{kind}", x, "i1 false") if signed else x.name
+        case "power":
+            return _integer_power(f, x, y)
         case "maximum" | "minimum" | "fmax" | "fmin":
             return f.call(x.type, f"llvm.{'us'[signed]}{op.removeprefix('f')[:3]}.{kind}", x, y)
     return None
 
 
-def _floating(f: Function, op: str, args: Sequence[Reg], in_kernel: bool) -> str | None:
+def _floating(
+    f: Function, op: str, args: Sequence[Reg], in_kernel: bool, exact: bool
+) -> str | None:
     x, y = args[0], args[-1]
-    flags = "reassoc contract arcp nsz " if f.module.fastmath else ""
+    flags = "reassoc contract arcp nsz " if f.module.fastmath and not exact else ""
     if op in _FLOAT:
         return f.let(f"{_FLOAT[op]} {flags}{x}, {y.name}")
     if op in _RELATIONS:
@@ -128,6 +141,9 @@ def _floating(f: Function, op: str, args: Sequence[Reg], in_kernel: bool) -> str
             mask = llvm_type(BOOL, x.lanes)
             ahead = f.let(f"fcmp {'ogt' if 'max' in op else 'olt'} {x}, {y.name}")
             best = f.let(f"select {mask} {ahead}, {x}, {y}")
+            if x.lanes == 1:  # Or LLVM joins the two selects, into a branch that data misleads.
+                fence = f"llvm.arithmetic.fence.{suffix(x.dtype, 1)}"
+                best = f.call(x.type, fence, f"{x.type} {best}")
             watched = y if op[0] == "f" else x
             unordered = f.let(f"fcmp uno {watched}, {watched.name}")
             return f.let(f"select {mask} {unordered}, {x}, {x.type} {best}")
@@ -158,25 +174,41 @@ def _complex(f: Function, op: str, x: Reg, y: Reg) -> list[str] | None:
     return None
 
 
-def _complex_exp(f: Function, z: Reg) -> Reg:
-    """By the real functions, but through NumPy in any lane that overflows or is not finite."""
-    real = z.dtype.real
-    x, y = (Reg((part,), real, z.lanes) for part in z.parts)
+def _by_form(f: Function, form: usual.Form, op: str, dtype: DType, args: Sequence[Reg]) -> Reg:
+    def do(op: str, first: Reg, *others: Reg | float) -> Reg:
+        regs = [first, *(x if isinstance(x, Reg) else literal(x, first.dtype) for x in others)]
+        given = BOOL if op in _RELATIONS else regs[-1].dtype
+        given = given.complex if op == "complex" else given.real if op in _PARTS else given
+        return apply(f, op, given, regs, exact=True)
 
-    def do(op: str, *args: Reg, dtype: DType = real) -> Reg:
-        return apply(f, op, dtype, args)
-
-    limits = math.floor(math.log(np.finfo(real.numpy).max)) - 1.0, math.inf
-    tame = (
-        do("less", do("absolute", p), literal(n, real), dtype=BOOL) for p, n in zip((x, y), limits)
-    )
-    usual, scale = do("bitwise_and", *tame, dtype=BOOL), do("exp", x)
-    parts = (do("multiply", scale, do(op, y)) for op in ("cos", "sin"))
-    result = Variable(f, z.dtype, z.lanes).set(do("complex", *parts, dtype=z.dtype))
-    with f.unless_all(usual):
-        exact = _numpy_loop(f, "exp", z.dtype, [z])
-        result.set(do("where", usual, result.get(), exact, dtype=z.dtype))
+    quick, holds = form(do, *args)
+    result = Variable(f, dtype, quick.lanes).set(quick)
+    with f.unless_all(holds):
+        result.set(do("where", holds, quick, _numpy_loop(f, op, dtype, args)))
     return result.get()
+
+
+def _integer_power(f: Function, x: Reg, exponent: Reg) -> str:
+    """Square and multiply, until no lane has a bit of its exponent left."""
+    zero, one, done = literal(0, x.dtype), literal(1, x.dtype), f.fresh("b")
+    variables = [Variable(f, x.dtype, x.lanes).set(start) for start in (one, x, exponent)]
+
+    def do(op: str, *args: Reg) -> Reg:
+        return apply(f, op, BOOL if op in _RELATIONS else x.dtype, args)
+
+    with f.counting(f.counter("0"), str(8 * x.dtype.itemsize)):
+        product, base, left = (variable.get() for variable in variables)
+        odd, left = do("equal", do("bitwise_and", left, one), one), do("right_shift", left, one)
+        product = do("multiply", product, do("where", odd, base, one))
+        for variable, value in zip(variables, (product, do("multiply", base, base), left)):
+            variable.set(value)
+        bits = f.let(f"bitcast {do('not_equal', left, zero)} to i{x.lanes}")
+        with f.when(f.let(f"icmp eq i{x.lanes} {bits}, 0")):
+            f.jump(done)
+            f.label(f.fresh("unreached"))
+    f.jump(done)
+    f.label(done)
+    return variables[0].get().name
 
 
 def loop_symbols(f: Function, name: str, inputs: Sequence[DType], output: DType) -> tuple[str, str]:

@@ -14,7 +14,7 @@ import math
 import numpy as np
 
 from hotloop.backends.cpu import arithmetic
-from hotloop.backends.cpu.writer import Function, Reg, Variable, literal, llvm_type, suffix
+from hotloop.backends.cpu.writer import Function, Reg, Variable, literal, llvm_type
 from hotloop.ir.dtypes import BOOL, DType, sized
 from hotloop.ir.graph import Block
 from hotloop.lowering import thresholds
@@ -41,10 +41,6 @@ def divide(f: Function, a: Reg, b: Reg) -> Reg:
     def do(op: str, *args: Reg, gives: DType | None = None) -> Reg:
         return arithmetic.apply(f, op, gives or args[-1].dtype, args)
 
-    def fused(*args: Reg) -> Reg:
-        name, vectors = f"llvm.fma.{suffix(dtype, lanes)}", (f.splat(arg, lanes) for arg in args)
-        return Reg((f.call(a.type, name, *vectors),), dtype, lanes)
-
     def bits(exponent: int) -> int:
         return int(np.array(2.0**exponent, dtype.numpy).view(whole.numpy))
 
@@ -60,8 +56,8 @@ def divide(f: Function, a: Reg, b: Reg) -> Reg:
 
     reciprocal = do("divide", literal(1.0, dtype), b)
     rough = do("multiply", a, reciprocal)
-    excess = fused(rough, b, do("negative", a))
-    result = Variable(f, dtype, lanes).set(fused(do("negative", excess), reciprocal, rough))
+    excess = do("fma", rough, b, do("negative", a))
+    result = Variable(f, dtype, lanes).set(do("fma", do("negative", excess), reciprocal, rough))
     with f.unless_all(tame):
         f.call("void", "llvm.sideeffect")  # Keeps LLVM from dividing ahead of the branch.
         result.set(do("divide", a, b))

@@ -92,3 +92,26 @@ for k in range(n):
 total
 """
     check_same(source, matrices, ulps=2000, engine=interpreted)
+
+
+@table("""
+    np.sort(m), np.sort(nans, axis=0), np.sort(t, 1), np.sort(f, -1), np.sort(g, 0), np.sort(one, 0)
+    np.sort(u, 0), np.sort(mask), np.sort(h[:, :2]), np.sort(empty, 1), np.sort(t.T, 1)
+    np.median(m, 0), np.median(nans, 1), np.median(nans[:4], axis=0), np.median(t, -2)
+    np.median(one, 0)
+    np.median(q[:, :6], 1), np.median(h, 0), np.median(mask[:2], 0), np.median([v, w, v * w], 0)
+    np.median(np.stack([sq[i : i + 5, j : j + 5] for i in range(3) for j in range(3)]), axis=0)
+""")
+def test_a_short_axis_is_sorted_by_a_network(source):
+    graph = check(source)._site.entry.variants[0].trace.graph
+    assert not any(node.op == "call" for node in graph.body.walk())
+
+
+@table("""
+    np.median(empty, 0), np.sort(empty, 0), np.sort(v[:, None] * w), np.sort(z, 0)
+    np.median(t, (0, 1)), np.median(m, 0, keepdims=True), np.median(m), np.sort(m, None)
+    np.sort(m, 2)
+    np.median(point, 0)
+""")
+def test_other_sorts_are_left_to_numpy(source):
+    check_same(source)

@@ -110,7 +110,7 @@ def _rot90(xp: Namespace, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 def _repeat(xp: Namespace, a: Any, repeats: Any, axis: Any = None) -> Any:
     counts = _integers(xp, repeats)
     if not counts.ndim:
-        return xp.call(stacking.repeat, a, counts[()], axis)
+        return xp.call(stacking.repeat, a, repeats if type(repeats) is int else counts[()], axis)
     a, k = _on_axis(xp, a, axis)
     if counts.ndim > 1:
         raise NoLoweringError("counts with several axes")

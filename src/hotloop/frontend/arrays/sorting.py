@@ -1,6 +1,7 @@
-"""`sort` and `median` of a few numbers in a loop, as a network of comparisons in registers.
+"""`sort` and `median` of a few numbers, as a network of comparisons in registers.
 
-Anything longer, or outside a loop, is left to NumPy, whose call then costs little in comparison.
+That serves a short vector in a loop, and a short axis of an array. The rest is left to NumPy, whose
+call then costs little in comparison.
 """
 
 from __future__ import annotations
@@ -10,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend.arrays.formulas import Namespace, formula
+from hotloop.frontend.arrays.formulas import Namespace, along, formula
 from hotloop.frontend.arrays.searching import comes_before
 from hotloop.frontend.errors import NoLoweringError
 
 _LONGEST = 27
+_LONGEST_STORED = 8  # of an axis that is sorted, where all the results are needed
 
 
 def _network(count: int) -> Iterator[tuple[int, int]]:
@@ -28,15 +30,20 @@ def _network(count: int) -> Iterator[tuple[int, int]]:
         part //= 2
 
 
-def _sorted(xp: Namespace, a: Any, axis: Any) -> list[Any]:
-    a = xp.asarray(a)
-    whole = axis is None or (a.ndim == 1 and xp.axis(axis, 1) == 0)
-    if not whole or not xp.in_loop or xp.transformed or a.dtype.kind == "c":
-        raise NoLoweringError("not a short vector of real numbers in a loop")
+def _items(xp: Namespace, a: Any, axis: Any, most: int) -> list[Any]:
+    """The few numbers to sort, or the few slices along an axis of at most `most`."""
+    if axis is not None and a.ndim > 1:
+        k = xp.axis(axis, a.ndim)
+        return [a[along(k, at)] for at in range(xp.short(a.shape[k], most) or 0)]
+    if not xp.in_loop or (axis is not None and xp.axis(axis, a.ndim)):
+        return []
     shape = [xp.short(size, _LONGEST) or 0 for size in a.shape]
-    if not 0 < np.prod(shape) <= _LONGEST:
-        raise NoLoweringError("not a short vector of real numbers in a loop")
-    items = [a[at] for at in np.ndindex(*shape)]
+    return [a[at] for at in np.ndindex(*shape)] if np.prod(shape) <= _LONGEST else []
+
+
+def _sorted(xp: Namespace, a: Any, axis: Any, most: int = _LONGEST) -> list[Any]:
+    if xp.transformed or a.dtype.kind == "c" or not (items := _items(xp, a, axis, most)):
+        raise NoLoweringError("not a few real numbers, in a loop or along an axis")
     for i, j in _network(len(items)):
         swap = comes_before(xp, items[j], items[i])
         items[i], items[j] = xp.pick(swap, items[j], items[i]), xp.pick(swap, items[i], items[j])
@@ -45,7 +52,14 @@ def _sorted(xp: Namespace, a: Any, axis: Any) -> list[Any]:
 
 @formula(np.sort)
 def _sort(xp: Namespace, a: Any, axis: Any = -1) -> Any:
-    return xp.array(_sorted(xp, a, axis))
+    a = xp.asarray(a)
+    items = _sorted(xp, a, axis, _LONGEST_STORED)
+    if axis is None or a.ndim == 1:
+        return xp.array(items)
+    out, k = xp.empty_like(a), xp.axis(axis, a.ndim)
+    for at, item in enumerate(items):
+        out[along(k, at)] = item
+    return out
 
 
 @formula(method="sort")
@@ -57,6 +71,6 @@ def _sort_in_place(xp: Namespace, a: Any) -> None:
 
 @formula(np.median)
 def _median(xp: Namespace, a: Any, axis: Any = None) -> Any:
-    items = [xp.inexact(item) for item in _sorted(xp, a, axis)]
+    items = [xp.inexact(item) for item in _sorted(xp, xp.asarray(a), axis)]
     low, high = items[(len(items) - 1) // 2], items[len(items) // 2]
     return xp.pick(xp.isnan(items[-1]), items[-1], low if low is high else (low + high) / 2)

@@ -35,3 +35,28 @@ def test_sharing_a_loop_changes_no_bit(monkeypatch):
     alone = support.native(load(f"{ROWS}, a[0, 0]", ["a"])[0], strict=True)(a)
     assert max(jams) > 1
     assert all(map(np.array_equal, shared, alone))
+
+
+@pytest.mark.parametrize(
+    "hits", [[], [0], [511, 512], [70_001, 9], [299_999], range(0, 300_000, 7)]
+)
+def test_a_search_that_stops_early_finds_the_first(hits):
+    a = np.zeros(300_000)
+    a[list(hits)] = 1
+    source = (
+        "m = a.reshape(-1, 5000); a.any(), (a < 1).all(), a.argmax(), (a > 0).argmax(), "
+        "m.any(1), m.argmax(1), m[:, 1:].any(), m.T.argmax(), (m < 1).all(1) | m.any(1)"
+    )
+    check(source, lambda: {"a": a})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a[0].T.copy()",
+        "a[0, :259, :259] - a[1, :259, :259].T",
+        "b = a.reshape(21, 37, -1); b.transpose(2, 0, 1).copy(), b.T.copy()",
+    ],
+)
+def test_large_transpositions(source):
+    check(source, lambda: {"a": whole((3, 259, 301), "f4")})

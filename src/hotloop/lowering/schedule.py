@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from hotloop.ir import sizes
+from hotloop.ir.dtypes import DType
 from hotloop.ir.graph import Block, Graph, Node, dtype_of
 from hotloop.ir.primitives import PRIMITIVES, SPECIAL
 from hotloop.ir.rewrite import UNBOUNDED
@@ -139,10 +140,15 @@ def _draws(node: Node) -> bool:
     return any(inner.op == "multiply_high" for inner in node.blocks[0].walk())
 
 
+def loop_to_split(extents: Sequence[int]) -> int:
+    """The outermost that keeps all threads busy, or else the longest."""
+    long = (k for k, extent in enumerate(extents) if extent >= thresholds.LEAST_TRIPS)
+    return next(long, extents.index(max(extents)))
+
+
 def default_schedule(node: Node, vector_bytes: int) -> Schedule:
     (block,), typical = node.blocks, node.attrs["typical"]
-    split = next((k for k, n in enumerate(typical) if n >= 16), typical.index(max(typical)))
-    plain = Schedule(Lanes.AXIS, native_width(node, vector_bytes), 1, split)
+    plain = Schedule(Lanes.AXIS, native_width(node, vector_bytes), 1, loop_to_split(typical))
     if node.op == "fold" or lanes_suit_folds(node, plain.width):
         return _along_folds(node, plain)
     if any(child.blocks for child in block.nodes):
@@ -152,11 +158,55 @@ def default_schedule(node: Node, vector_bytes: int) -> Schedule:
         return replace(plain, unroll=2)
     if length >= 8 * width and any(child.op in SPECIAL for child in block.nodes):
         return replace(plain, unroll=4)  # Each call of SciPy's loop has a price of its own.
-    useful = locality(block, block.params[-1].id) >= 0 or is_heavy(block)
+    useful = locality(block, block.params[-1].id) >= 0 or is_heavy(block) or _picks(block)
     while width > 4 and width > length and not is_heavy(block):
         width //= 2
     width = width if useful and length >= min(width, 4) else 1
+    if (axis := _crosswise_axis(node)) is not None:
+        return _transposing(node, axis, replace(plain, width=width))
     return replace(plain, width=width, stream=could_stream(node, thresholds.STREAMED_BYTES))
+
+
+def is_near(slope: Expr, dtype: DType) -> bool:
+    """Whether elements so far apart are best loaded with all that lies between."""
+    return 0 < (slope.constant or 0) * dtype.itemsize <= thresholds.NEAR_BYTES
+
+
+def _picks(block: Block) -> bool:
+    """Whether a kernel fills a row from every few elements of others."""
+    moves = (node for node in block.nodes if node.op in ("load", "store"))
+    slopes = ((node, node.expr(1).slope(block.params[-1].id)) for node in moves)
+    return all(
+        slope.constant in (0, 1)
+        or (node.op == "load" and is_near(slope, dtype_of(node.results[0])))
+        for node, slope in slopes
+    )
+
+
+def _crosswise_axis(node: Node) -> int | None:
+    """The outer axis that runs along the rows of an array whose columns a large kernel walks."""
+    (block,), typical = node.blocks, node.attrs["typical"]
+    *outer, inner = (param.id for param in block.params)
+    if (
+        math.prod(typical) < thresholds.CACHED_ELEMENTS
+        or len(block.nodes) > thresholds.JAMMED_NODES
+    ):
+        return None
+    far = [at for at, _ in accesses(block) if at.slope(inner).constant not in range(-8, 9)]
+    along = (k for at in far for k, p in enumerate(outer) if at.slope(p).constant in (-1, 1))
+    return next((k for k in along if min(typical[k], typical[-1]) >= thresholds.LEAST_TRIPS), None)
+
+
+def _transposing(node: Node, axis: int, plain: Schedule) -> Schedule:
+    """Rows that go together use each cache line of that array whole."""
+    typical, last = node.attrs["typical"], len(node.operands) - 1
+    order = (*(k for k in range(last) if k != axis), axis, last)
+    return replace(
+        plain,
+        order=order if axis < last - 1 else (),
+        split=loop_to_split([typical[k] for k in order]),
+        jam=thresholds.CROSSWISE_JAM,
+    )
 
 
 def could_stream(node: Node, least: int) -> bool:

@@ -30,6 +30,7 @@ from hotloop.lowering.schedule import (
     can_tile,
     chunk_multiple,
     could_stream,
+    loop_to_split,
     native_width,
 )
 from hotloop.tuning.survey import Nest
@@ -140,8 +141,7 @@ class Space:
         for order, lanes in itertools.product(orders, Lanes):
             if (order, lanes) == (now, schedule.lanes):
                 continue
-            extents = [self._extents[k] for k in order]
-            split = next((k for k, n in enumerate(extents) if n >= 16), extents.index(max(extents)))
+            split = loop_to_split([self._extents[k] for k in order])
             listed = () if list(order) == sorted(order) else order
             made = replace(schedule, lanes=lanes, order=listed, split=split, tile=0, jam=1)
             length = self.vector_loop(made)[1]

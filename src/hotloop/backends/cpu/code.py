@@ -17,8 +17,7 @@ from hotloop.ir.dtypes import INT64
 from hotloop.ir.graph import Block, Const, Node, Operand, Undefined, Value, array_of, dtype_of
 from hotloop.ir.primitives import PRIMITIVES
 from hotloop.ir.sizes import Expr
-
-_NEAR_BYTES = 32  # between elements, up to which loading all between and picking some is faster
+from hotloop.lowering.schedule import is_near
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class Code:
         if slope.constant in (1, -1):
             backwards = slope.constant == -1
             place = located([self.index(offset - (lanes - 1) * backwards)], lanes, backwards)
-        elif reads and 1 < (slope.constant or 0) * dtype.itemsize <= _NEAR_BYTES and not self.mask:
+        elif reads and is_near(slope, dtype) and not self.mask:
             place = replace(located([self.index(offset)], lanes), step=slope.constant or 1)
         else:
             starts, step = [self.index(offset)], self.index(slope)

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from hotloop.backends.cpu import arithmetic
 from hotloop.backends.cpu.code import Code
 from hotloop.backends.cpu.writer import Reg, Variable, literal, llvm_type
 from hotloop.ir import primitives
-from hotloop.ir.dtypes import BOOL, DType
-from hotloop.ir.graph import Node, dtype_of
+from hotloop.ir.dtypes import BOOL, INT64, DType
+from hotloop.ir.graph import Node, constant, dtype_of, use
 
 
 def identity(op: str, dtype: DType) -> Reg:
@@ -33,6 +34,18 @@ def accumulate(code: Code, fold: Node, running: Reg) -> Reg:
     ):
         return code.apply("multiply_add", *map(code.reg, last.operands), running)
     return code.apply(op, running, code.reg(block.yields[0]))
+
+
+def is_search(fold: Node) -> bool:
+    """Whether the first term that is not the identity is the result, as in `any` or `argmax`."""
+    (block,), op = fold.blocks, fold.attrs["op"]
+    if dtype_of(fold.results[0]) is BOOL:
+        return op in ("bitwise_or", "bitwise_and")
+    if op != "minimum" or len(block.params) > 1 or not block.nodes:
+        return False
+    last, choices = block.nodes[-1], (use(block.params[0]), constant(INT64.limits[1], INT64))
+    gives_it = tuple(map(use, last.results)) == block.yields
+    return gives_it and last.op == "where" and last.operands[1:] == choices
 
 
 def combine_lanes(code: Code, op: str, reg: Reg, lanes: int) -> Reg:
@@ -75,7 +88,7 @@ class Total:
 
     def __init__(self, code: Code, fold: Node, lanes: int = 1) -> None:
         self._code, self._op, dtype = code, fold.attrs["op"], dtype_of(fold.results[0])
-        neutral = identity(self._op, dtype)
+        self._neutral = neutral = identity(self._op, dtype)
         self._total = Variable(code.f, dtype, lanes).set(neutral)
         self._error = (
             Variable(code.f, dtype, lanes).set(neutral) if fold.attrs["pairwise"] else None
@@ -100,6 +113,9 @@ class Total:
         lost = do("fadd", do("fsub", before, do("fsub", after, taken)), do("fsub", part, taken))
         self._total.set(after)
         self._error.set(do("fadd", self._error.get(), lost))
+
+    def is_neutral(self) -> Reg:
+        return arithmetic.apply(self._code.f, "equal", BOOL, [self._total.get(), self._neutral])
 
     def result(self) -> Reg:
         total, f = self._total.get(), self._code.f

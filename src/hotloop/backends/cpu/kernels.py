@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from hotloop.backends.cpu import borrowing, memory
 from hotloop.backends.cpu.code import Code
-from hotloop.backends.cpu.folds import Running, Total, accumulate, identity
+from hotloop.backends.cpu.folds import Running, Total, accumulate, identity, is_search
 from hotloop.backends.cpu.sweeps import Bounds, Step, Sweeps, by_dependence
 from hotloop.backends.cpu.writer import Reg
 from hotloop.ir.aliases import Aliases
@@ -135,8 +135,11 @@ class _Kernel(Sweeps):
         parts = [by_dependence(block.nodes, block.params[-1]) for block in blocks]
         each = list(itertools.product(folds, self.rows))
         totals = [Total(self, fold, lanes) for fold, _ in each]
-        # Only runs of a pairwise sum are set aside. Any other fold keeps its vectors to the end.
-        by_runs = any(fold.attrs["pairwise"] for fold in folds)
+        # A pairwise sum sets each run aside, and a search looks whether it is over. Any other
+        # fold keeps its vectors to the end.
+        is_long = folds[0].attrs["typical"][-1] >= thresholds.LEAST_SEARCH
+        searches, over = is_long and lanes == 1 and all(map(is_search, folds)), f.fresh("b")
+        by_runs = searches or any(fold.attrs["pairwise"] for fold in folds)
         sums = [Running(self, fold, [max(n, lanes) for n, _ in steps]) for fold, _ in each]
         with ExitStack() as stack:
             stack.enter_context(f.when(f.let(f"icmp slt i64 {start}, {stop}")))
@@ -158,6 +161,14 @@ class _Kernel(Sweeps):
                                 next(running).take(masked=step[1])
             for total, partial in zip(totals, sums if by_runs else ()):
                 total.add(partial.flush(lanes))
+            if searches:
+                empty = (total.is_neutral() for total in totals)
+                f.unless(
+                    functools.reduce(functools.partial(self.apply, "bitwise_or"), empty).name, over
+                )
+        if searches:
+            f.jump(over)
+            f.label(over)
         for (fold, regs), total, partial in zip(each, totals, sums):
             regs[fold.results[0].id] = total.result() if by_runs else partial.flush(lanes)
 

@@ -213,3 +213,23 @@ def test_workers_that_are_new_interpreters_compile_too(folder, method):
     )
     done = folder.hotloop("run", "--mode", "sync", script, method)
     assert (done.stdout, done.stderr) == ("[(14, True)]\n", "")
+
+
+def test_a_top_level_loop_leaves_its_annotations(folder):
+    text = """
+        import sys
+        total = 0.0
+        for i in range(3):
+            x: float = i * 0.5
+            for j in range(50):
+                total += x * j
+        print(total, sys.modules[__name__].__annotations__)
+    """
+    script = folder.write("main.py", text)
+    assert "float" in folder.assert_as_python(script, options=["--mode", "sync"]).stdout
+    assert (
+        "compiled in"
+        in folder.hotloop(
+            "run", "--mode", "sync", script, HOTLOOP_LOG="info", HOTLOOP_CACHE_DIR=str(folder.path)
+        ).stderr
+    )

@@ -197,8 +197,9 @@ class _Writer:
         key, lines, gate = key_of(around.code), (loop.lineno, loop.end_lineno or loop.lineno), None
         if not self._is_wanted(loop.body, loop=True):
             self.plan.dull.setdefault(key, []).append(lines)
-        elif scopes.can_move(loop) and not (around.may_read_stack and scopes.reads_stack(loop)):
-            gate = self._stand_in()
+        elif scopes.can_move(loop, around.scope):
+            reads_stack = around.may_read_stack and scopes.reads_stack(loop)
+            gate = None if reads_stack else self._stand_in()
         self.plan.loops[key].append((lines, gate, loop.col_offset, depth))
         return gate
 

@@ -56,7 +56,7 @@ def reads_stack(node: ast.AST) -> bool:
     return "stacklevel" in keywords or frame_reader(node) is not None
 
 
-def can_move(loop: ast.For | ast.While) -> bool:
+def can_move(loop: ast.For | ast.While, scope: Scope) -> bool:
     """Whether a loop would do the same in a function of its own, if it does not read the stack."""
     for node in nodes_in([loop]):
         if type(node) is ast.Name:
@@ -65,6 +65,8 @@ def can_move(loop: ast.For | ast.While) -> bool:
                 return False
         elif type(node) in _TIED_TO_FRAME or getattr(node, "is_async", False):
             return False
+        elif type(node) is ast.AnnAssign and type(scope) is ast.Module:
+            return False  # A module keeps annotations, and a function does not.
     return not loop.orelse
 
 

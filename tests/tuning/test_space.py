@@ -102,7 +102,7 @@ def test_generated_programs_match_numpy_under_random_schedules():
         used.append({s.nest.number: walk(s, rng, rng.randint(1, 4)) for s in spaces(graph)})
         return used[-1]
 
-    check_generated("space", 5, lambda fn: specializing(fn, schedules))
+    check_generated("space", 10, lambda fn: specializing(fn, schedules))
     assert any(used)
 
 

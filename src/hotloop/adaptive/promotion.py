@@ -206,21 +206,15 @@ def consider(
     if now < region.resting_until:
         rest(runtime, region, region.resting_until - now)
         return
-    cost = len(function.__code__.co_code) * _TRACING_SECONDS_PER_BYTE
-    owed = state.tracing_seconds + cost - _TRACING_CREDIT
-    if owed > (now - state.started) * _TRACING_SHARE:
-        owed -= _NATIVE_SHARE * sum(v.seconds for v in runtime.cache if not v.hands_back)
-    due = state.started + owed / _TRACING_SHARE
-    if not runtime.is_warm:
-        likely = region.site.options.unasked or _is_promising(function.__code__, args)
-        region.promising = likely
+    if runtime.is_warm:
+        due = _when_affordable(runtime, function.__code__, now)
+    else:
+        region.promising = region.site.options.unasked or _is_promising(function.__code__, args)
         since = state.busy_since = min([state.busy_since, now, *region.site.running[:1]])
-        is_long = region.position and (seconds_left is None or seconds_left > _WORTH_LEFT_SECONDS)
-        patience = _LONG_CALL_SECONDS if is_long else _PROMISING_SECONDS
-        due = since + (patience if likely else _IMPORT_SECONDS / _TRACING_SHARE)
         if seconds_left is None and now < since + _PROMISING_SECONDS:
             rest(runtime, region, _PACE_SECONDS)
             return
+        due = since + _patience(region, math.inf if seconds_left is None else seconds_left)
     if now < due and not (region.site.known and region.attempts < _MANY_VARIANTS):
         postpone(runtime, region, function, args, keywords, payer)
         rest(runtime, region, min(due - now, _LONGEST_REST))
@@ -243,6 +237,23 @@ def consider(
                 state.helper.start(_PRELOAD)
             promote(runtime, region, function, args, keywords, payer, wait=False)
     region.site.changed()
+
+
+def _when_affordable(runtime: Runtime, code: CodeType, now: float) -> float:
+    """The time from which tracing a function keeps within the budget."""
+    state = runtime.state
+    owed = state.tracing_seconds + len(code.co_code) * _TRACING_SECONDS_PER_BYTE - _TRACING_CREDIT
+    if owed > (now - state.started) * _TRACING_SHARE:
+        owed -= _NATIVE_SHARE * sum(v.seconds for v in runtime.cache if not v.hands_back)
+    return state.started + owed / _TRACING_SHARE
+
+
+def _patience(region: Region, seconds_left: float) -> float:
+    """For how long a program has to be busy before it pays for loading the compiler."""
+    if not region.promising:
+        return _IMPORT_SECONDS / _TRACING_SHARE
+    is_long = region.position and seconds_left > _WORTH_LEFT_SECONDS
+    return _LONG_CALL_SECONDS if is_long else _PROMISING_SECONDS
 
 
 def _prepare_helper(runtime: Runtime, backend: Backend) -> None:

@@ -185,21 +185,21 @@ class _Gated:
 class Watched:
     """Around a call, or its rest, whose gates open if it turns out long, or is `overdue` by now."""
 
-    __slots__ = ("_began", "_running")
+    __slots__ = ("_began", "_overdue", "_runtime", "_site")
 
     def __init__(self, runtime: Runtime, site: Site, *, overdue: bool = False) -> None:
+        self._runtime, self._site, self._overdue = runtime, site, overdue
+
+    def __enter__(self) -> None:
+        runtime, site, overdue = self._runtime, self._site, self._overdue
         self._began = time.monotonic() - overdue * runtime.detector.HOT_SECONDS
-        self._running = site.running
-        self._running.append(self._began)
+        site.running.append(self._began)
         if not site.watched and not site.options.at_first_sight:
             site.watched = True
             _watch(runtime, site, self._began, int(overdue))
 
-    def __enter__(self) -> None:
-        pass
-
     def __exit__(self, *_: object) -> None:
-        self._running.remove(self._began)
+        self._site.running.remove(self._began)
 
 
 def _watch(runtime: Runtime, site: Site, began: float, rings: int, least: float = 0.0) -> None:

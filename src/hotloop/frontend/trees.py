@@ -46,7 +46,10 @@ def walk_scope(node: ast.AST) -> list[ast.AST]:
 
 
 def located(node: T, at: ast.AST) -> T:
-    """Give a new node, and its new children, the place of an old one."""
+    """Give a new node, and its new children, the place of an old one.
+
+    A child that has a place is taken to be old, and nothing below it is looked at.
+    """
     for child in children(node):
         if not hasattr(child, "lineno"):
             located(child, at)

@@ -345,7 +345,7 @@ def test_a_slower_function_loses_the_code_that_follows_its_python_statements_too
                 a[k] += i
 
     jitted = hotloop.jit(fresh(f))
-    for _ in range(4):
+    for _ in range(12):  # The function has to turn hot, and then its loop.
         repeat(12, jitted, np.ones(4000), io.StringIO())
         hotloop.wait()
     site, live = jitted._site, adaptive.runtime()

@@ -12,6 +12,7 @@ import hotloop
 from hotloop import adaptive
 from hotloop.adaptive import AdaptiveOptimizer, JitConfig, RuntimeOptimizerConfig, tier2
 from hotloop.adaptive.profiles import Sample, stable_inputs
+from hotloop.dispatch import driver
 from support import fresh, native, repeat, warmed
 
 pytestmark = pytest.mark.usefixtures("live")
@@ -335,6 +336,26 @@ def test_max_variants_leaves_further_types_to_python():
 def test_an_invalid_setting_is_named(cls, name, value):
     with pytest.raises(ValueError, match=name):
         cls(**{name: value})
+
+
+@pytest.mark.parametrize(("stops", "kept"), [(0, True), (40, False)])
+def test_a_quick_region_stays_only_if_it_spares_python_much(stops, kept, monkeypatch):
+    def f(a, log):
+        for i in range(3):
+            log.write("x")
+            for k in range(len(a)):
+                a[k] += i
+                if a[k] < 0:
+                    log.write("y")
+
+    monkeypatch.setattr(driver, "_WORTHWHILE_SECONDS", 1.0)
+    jitted, a = hotloop.jit(fresh(f)), np.ones(4000)
+    a[:stops] = -1
+    for _ in range(12):
+        repeat(12, jitted, a * 1e6, io.StringIO())
+        hotloop.wait()
+    assert jitted.stats().compilations > 1
+    assert any("too soon" in event for event in jitted._site.events) != kept
 
 
 def test_a_slower_function_loses_the_code_that_follows_its_python_statements_too():

@@ -20,6 +20,7 @@ from hotloop.adaptive.live import Runtime
 from hotloop.adaptive.profiles import Sample
 from hotloop.adaptive.sites import Listener, Region, Site
 from hotloop.adaptive.variants import Variant
+from hotloop.adaptive.worth import has_repaid
 from hotloop.backends import environment
 from hotloop.dispatch.pace import Pace
 from hotloop.dispatch.solvers import with_solvers
@@ -32,7 +33,7 @@ from hotloop.frontend.syntax import Position
 from hotloop.frontend.values import UNBOUND, number_type
 
 Taken = tuple[Variant, int, Any]  # a variant, the exit that it took, and what it has boxed
-_WORTHWHILE_SECONDS = 4e-6  # that a region's code has to run for, at the median, to repay an entry
+_WORTHWHILE_SECONDS = 4e-6  # that a region's code has to run for, on average, to repay an entry
 _DEEPEST = 4  # levels of a recursion that re-enter native code, each for several frames
 _MISSES = 50  # in a row, that close a gate
 
@@ -222,7 +223,7 @@ class Call:
             elif not (taken := self.compile_and_run(region, function, names or None, args)):
                 site.set_gate(position, opened=False)
         elif taken:
-            self._weigh(taken[0], time.perf_counter() - start)
+            self._weigh(taken, time.perf_counter() - start)
             if (
                 self._pace.native(region, names, args, start)
                 and runtime.config.enable_deoptimization
@@ -258,13 +259,15 @@ class Call:
         variant.profile.seconds += seconds
         variant.region.site.journal.called(variant.tier, seconds)
 
-    def _weigh(self, variant: Variant, seconds: float) -> None:
+    def _weigh(self, taken: Taken, seconds: float) -> None:
         """Close a region that hands back to Python too soon to be worth entering."""
+        variant, number, _ = taken
         region, samples = variant.region, variant.profile.samples
         self._account(variant, seconds)
         if variant.calls % 64 or not self._runtime.config.enable_deoptimization:
             return
-        if sum(sample.seconds for sample in list(samples)) < _WORTHWHILE_SECONDS * len(samples):
+        mean = sum(sample.seconds for sample in list(samples)) / len(samples)
+        if mean < _WORTHWHILE_SECONDS and not has_repaid(variant.trace, number):
             self._give_up(region, "it hands back to Python too soon to gain")
 
     def _give_up(self, region: Region, reason: str) -> None:

@@ -47,10 +47,9 @@ class CpuBackend(Backend):
         return compile_graph
 
     def listing(self, graph: Graph, settings: Settings) -> str:
-        from hotloop.backends.cpu.compiler import print_module
-        from hotloop.lowering.pipeline import lower
+        from hotloop.backends.cpu.compiler import lower_for_llvm, print_module
 
-        return print_module(lower(graph), host_target(), settings).text()
+        return print_module(lower_for_llvm(graph), host_target(), settings).text()
 
     def accepts(self, artifact: Artifact) -> bool:
         return bool(artifact.facts["target"] == repr(host_target()))

@@ -45,8 +45,21 @@ def has_scalar_loop(block: Block, in_loop: bool = False) -> bool:
     )
 
 
-def compile_graph(graph: Graph, settings: Settings) -> Artifact:
+def lower_for_llvm(graph: Graph) -> Graph:
+    """A program with `np.empty` may read an element that it has not set.
+
+    On the stack that would be `undef`, and LLVM deletes the code that follows a branch on it.
+    """
     lowered = lower(graph)
+    if any(node.op == "empty" for node in graph.walk()):
+        for node in lowered.walk():
+            if node.op == "empty":
+                node.attrs = {**node.attrs, "cleared": True}
+    return lowered
+
+
+def compile_graph(graph: Graph, settings: Settings) -> Artifact:
+    lowered = lower_for_llvm(graph)
     vectorize = settings.level > 1 and has_scalar_loop(lowered.body)
     return compile_lowered(lowered, settings, vectorize=vectorize)
 

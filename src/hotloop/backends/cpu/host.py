@@ -183,7 +183,7 @@ class _Host(ObjectCode):
                 self._launcher.spend(self.index(count * thresholds.DRAW_COST))
                 draws.fill(self, node, self.index(count))
             case "empty":
-                self.define(node.results[0], self._allocate(node.results[0], node.attrs["storage"]))
+                self.define(node.results[0], self._allocate(node))
             case "free":
                 (value,) = node.operands
                 assert isinstance(value, Value)
@@ -212,10 +212,11 @@ class _Host(ObjectCode):
             case _:
                 super().node(node)
 
-    def _allocate(self, value: Value, storage: Storage) -> Buffer:
+    def _allocate(self, node: Node) -> Buffer:
+        (value,), storage = node.results, node.attrs["storage"]
         if storage is Storage.STACK:
             self._homes[value.id] = value
-            return Buffer(memory.on_stack(self.f, value.array))
+            return Buffer(memory.on_stack(self.f, node))
         free = set(range(_TASK_SLOT)).difference(self._scratch.values())
         if storage is Storage.OBJECT or not free:
             return self.new_array(value, recycled=self._launcher.loops > 0)

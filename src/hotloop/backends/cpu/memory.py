@@ -16,7 +16,7 @@ from hotloop.backends.cpu.writer import (
 )
 from hotloop.ir import sizes
 from hotloop.ir.dtypes import BOOL, DType
-from hotloop.ir.graph import ArrayType
+from hotloop.ir.graph import Node
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,10 @@ def address(f: Function, dtype: DType, base: str, offset: object) -> str:
     return f.let(f"getelementptr [{dtype.itemsize} x i8], ptr {base}, i64 {offset}")
 
 
-def on_stack(f: Function, type_: ArrayType) -> str:
-    count = sizes.product(type_.shape).constant or 0
-    return f.slot(f"[{count * type_.dtype.itemsize} x i8]", 16)
+def on_stack(f: Function, empty: Node) -> str:
+    type_ = empty.results[0].array
+    size = (sizes.product(type_.shape).constant or 0) * type_.dtype.itemsize
+    return f.cleared(size, 16) if empty.attrs.get("cleared") else f.slot(f"[{size} x i8]", 16)
 
 
 def size_in_bytes(f: Function, dtype: DType, lengths: Iterable[str]) -> str:

@@ -53,7 +53,7 @@ class Task(Outlined):
             case "empty":
                 (array,) = node.results
                 if node.attrs["storage"] is Storage.STACK:
-                    data = memory.on_stack(self.f, array.array)
+                    data = memory.on_stack(self.f, node)
                     note = self.f.module.alias_note(array.id)
                 else:
                     offset, note = self._places[array]

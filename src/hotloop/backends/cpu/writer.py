@@ -146,6 +146,13 @@ class Function:
             self._slots.append(f"store {type_} {initial}, ptr {name}")
         return name
 
+    def cleared(self, size: int, align: int) -> str:
+        """A slot of so many bytes, which are zero when the function starts."""
+        name, memset = self.slot(f"[{size} x i8]", align), "llvm.memset.p0.i64"
+        self.module.symbols[memset] = f"declare void @{memset}(ptr, i8, i64, i1)"
+        self._slots.append(f"call void @{memset}(ptr {name}, i8 0, i64 {size}, i1 false)")
+        return name
+
     def item(self, type_: str, base: str, index: object) -> str:
         """The address of an array's item."""
         return self.let(f"getelementptr {type_}, ptr {base}, i64 {index}")

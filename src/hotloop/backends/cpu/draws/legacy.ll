@@ -382,6 +382,7 @@ invert:
   %log_q = call double @numpy.random.log(double %q)
   %ratio = fdiv double %log, %log_q
   %whole = call double @llvm.ceil.f64(double %ratio)
-  %value = fptosi double %whole to i64
+  %rough = fptosi double %whole to i64
+  %value = freeze i64 %rough
   ret i64 %value
 }

@@ -299,6 +299,19 @@ def test_a_lock_is_waited_for_only_once(filled, caplog, monkeypatch):
     assert_one_warning(caplog, "locked")
 
 
+def test_an_interrupted_read_keeps_no_lock(filled, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    filled.put_record("profile", "g", 1)
+    monkeypatch.setattr(store_format, "_is_intact", interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept:  # A notebook keeps the last traceback too.
+        filled.records("profile")
+    with closing(sqlite3.connect(filled.path, timeout=0)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+    assert kept.traceback
+
+
 def test_threads(store):
     def put_and_get(n):
         store.put_record("r", str(n), n)

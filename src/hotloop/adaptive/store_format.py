@@ -1,10 +1,14 @@
-"""The tables of the store and the SQL on them. `docs/store.md` describes the format."""
+"""The tables of the store and the SQL on them. `docs/store.md` describes the format.
+
+No cursor may be left half read in a variable. After Ctrl-C the traceback would keep it, and SQLite
+holds a closed connection's locks until its last statement is gone.
+"""
 
 import hashlib
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Literal
 
 Table = Literal["code", "records"]
@@ -49,7 +53,7 @@ def read(db: sqlite3.Connection, table: Table, kind: bytes, low: bytes, high: by
     rows = db.execute(
         f"SELECT key, value, checksum FROM {table} WHERE kind = ? AND key BETWEEN ? AND ?",
         (kind, low, high),
-    )
+    ).fetchall()
     return [(kind, key, value) for key, value, mark in rows if _is_intact((kind, key, value), mark)]
 
 
@@ -86,11 +90,11 @@ def evict(db: sqlite3.Connection, max_bytes: int) -> None:
     excess = totals(db, "code")[1] + totals(db, "records")[1] - max_bytes
     for table in ("code", "records"):
         doomed = []
-        oldest = db.execute(f"SELECT rowid, CAST(size AS INTEGER) FROM {table} ORDER BY used")
-        while excess > 0 and (row := oldest.fetchone()):
-            doomed.append(row[:1])
-            excess -= row[1] or 0
-        oldest.close()
+        query = f"SELECT rowid, CAST(size AS INTEGER) FROM {table} ORDER BY used"
+        with closing(db.execute(query)) as oldest:
+            while excess > 0 and (row := oldest.fetchone()):
+                doomed.append(row[:1])
+                excess -= row[1] or 0
         db.executemany(f"DELETE FROM {table} WHERE rowid = ?", doomed)
 
 

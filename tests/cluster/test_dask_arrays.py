@@ -163,6 +163,26 @@ def test_gradients():
         hotloop.grad(lambda x: x.var())(da.from_array(X, (12, 14)))
 
 
+def test_a_gradient_under_strict_error_settings():
+    gradient = hotloop.grad(lambda x: np.log(x).sum())
+    good, bad = (gradient(da.from_array(x, (12, 14))) for x in (X, -X))
+    with np.errstate(all="raise"):
+        np.testing.assert_allclose(good.compute(), 1 / X)
+        with pytest.raises(FloatingPointError):
+            bad.compute()
+
+
+def test_blocks_that_arrive_unaligned_run_in_native_code():
+    def shifted(block):
+        return np.frombuffer(b" " + block.tobytes(), offset=1).reshape(block.shape)
+
+    x = da.from_array(X, (12, 14)).map_blocks(shifted, meta=X[:0, :0])
+    doubled = hotloop.jit(fresh(lambda x: x * 2))
+    assert np.array_equal(doubled(x).compute(), X * 2)
+    assert sum(variant.calls for variant in doubled._site.entry.variants) == 2
+    np.testing.assert_allclose(hotloop.grad(lambda x: (x**2).sum())(x).compute(), X * 2)
+
+
 def in_place(x):
     x[1:] += 1
     return x

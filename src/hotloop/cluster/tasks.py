@@ -15,6 +15,7 @@ import numpy as np
 from hotloop.adaptive.lookalikes import kind_of
 from hotloop.adaptive.state import shared_state
 from hotloop.dispatch.pieces import Cut
+from hotloop.dispatch.transformed import FAILED
 from hotloop.dispatch.travel import unpack_once
 from hotloop.transforms.partials import Long, Partial, State
 
@@ -85,8 +86,8 @@ class Block:
 
 
 def _only(part: Any) -> Array:
-    """Dask hands over a list for an axis that is whole."""
-    return _only(part[0]) if isinstance(part, list) else np.asarray(part)
+    """Dask hands over a list for an axis that is whole, and data from a message unaligned."""
+    return _only(part[0]) if isinstance(part, list) else np.require(part, None, ["A", "E"])
 
 
 def _framed(parts: Mapping[tuple[int, ...], Array], reaches: Reaches, slot: int | None) -> Array:
@@ -121,7 +122,10 @@ def _run(call: Call, given: Mapping[int, Any]) -> Any:
                 seen.add(kind)
                 function._promote(call.keywords, tuple(values), wait=True)
     count = len(values) - len(call.keywords)
-    return function(*values[:count], **dict(zip(call.keywords, values[count:], strict=True)))
+    args, named = values[:count], dict(zip(call.keywords, values[count:], strict=True))
+    result = function(*args, **named)
+    # A transform's forwarder has the transform first, which knows how to recover or what to raise.
+    return args[0](*args[1:], **named) if result is FAILED else result
 
 
 @functools.lru_cache(maxsize=256)

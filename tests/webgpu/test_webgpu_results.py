@@ -64,6 +64,14 @@ def test_the_driver_keeps_to_numpys_arithmetic(engine, dtype, source, ulps):
     tables.check(source, make, ulps=ulps, signed_zeros=True, engine=engine)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_ties_are_rounded_to_even(engine, dtype):
+    ties = np.append(np.arange(-6, 7), 2.0 ** np.finfo(dtype).nmant - np.array([1, 2])) + 0.5
+    a = ties.astype(dtype)
+    a = np.concatenate([a, np.nextafter(a, 0), np.nextafter(a, a * 2)])
+    tables.check("np.rint(a)", lambda: {"a": a}, signed_zeros=True, engine=engine)
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u4", "i8"])
 def test_integers_wrap_and_widen(engine, dtype):
     info = np.iinfo(dtype)

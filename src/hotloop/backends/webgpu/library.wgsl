@@ -32,7 +32,16 @@ fn is_whole_$T(x: $T) -> bool { return size_$T(x) >= $U($BIAS + $MANTISSA) << $M
 fn floor_$T(x: $T) -> $T { return select(copysign_$T(floor(x), x), x, is_whole_$T(x)); }
 fn ceil_$T(x: $T) -> $T { return select(copysign_$T(ceil(x), x), x, is_whole_$T(x)); }
 fn trunc_$T(x: $T) -> $T { return select(copysign_$T(trunc(x), x), x, is_whole_$T(x)); }
-fn rint_$T(x: $T) -> $T { return select(copysign_$T(round(x), x), x, is_whole_$T(x)); }
+
+// Some drivers' `round` does not send a tie to the even number.
+fn rint_$T(x: $T) -> $T {
+    let size = abs(x);
+    let below = floor(size);
+    let rest = size - below;
+    let is_odd = floor(below * 0.5) != below * 0.5;
+    let nearest = select(below, below + 1.0, rest > 0.5 || (rest == 0.5 && is_odd));
+    return select(copysign_$T(nearest, x), x, is_whole_$T(x));
+}
 
 // A GPU's float32 quotients and roots are a few places out. A step of Newton's method mends them.
 fn is_moderate_$T(x: $T) -> bool { return (size_$T(x) >> $MANTISSA) - $U(32) < $U(2 * $BIAS - 40); }

@@ -1,7 +1,8 @@
 """Carries a session into the workers that `multiprocessing` starts as new interpreters.
 
 Such a worker first unpickles a dict that says how to prepare itself, and then runs the main module
-again. One more entry in that dict starts a session in between.
+again. One more entry in that dict starts a session in between. A fork server may run the main
+module once for all its workers, so its own command starts one.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import Any
 from hotloop.auto.session import Session
 
 _SPAWN = "multiprocessing.spawn"
+_SERVER = "from multiprocessing.forkserver import main"
 _START = """
 try:
     from hotloop.auto.workers import start
@@ -25,6 +27,7 @@ except ImportError:  # The worker is another installation of Python.
 else:
     start(mode, include)
 """
+_started: list[Session] = []  # this process's, if it is a worker or a fork server
 
 
 def follow(session: Session) -> None:
@@ -38,8 +41,10 @@ def follow(session: Session) -> None:
 
 
 def start(mode: str, include: Sequence[str]) -> None:
-    """In a worker."""
-    session = Session(mode, include)
+    """In a worker, unless it has its fork server's session."""
+    if _started:
+        return
+    _started.append(session := Session(mode, include))
     session.keep_warnings()
     follow(session)
     session.start()
@@ -61,10 +66,10 @@ def start(mode: str, include: Sequence[str]) -> None:
 
 class _Starter:
     def __init__(self, session: Session) -> None:
-        self._settings = {"mode": session.mode, "include": session.include}
+        self.arguments = _START, {"mode": session.mode, "include": session.include}
 
     def __reduce__(self) -> Any:
-        return exec, (_START, self._settings)
+        return exec, self.arguments
 
 
 def _extend(spawn: ModuleType, session: Session) -> None:
@@ -75,6 +80,16 @@ def _extend(spawn: ModuleType, session: Session) -> None:
         return {**usual(name), "hotloop": _Starter(session)}
 
     vars(spawn).update(get_preparation_data=extended)
+    launch = spawn.util.spawnv_passfds
+
+    @functools.wraps(launch)
+    def with_session(path: Any, words: Sequence[Any], descriptors: Any) -> Any:
+        words = list(words)
+        if "-c" in words and _SERVER in words[at := words.index("-c") + 1]:
+            words[at] = f"exec(*{_Starter(session).arguments!r}); {words[at]}"
+        return launch(path, words, descriptors)
+
+    vars(spawn.util).update(spawnv_passfds=with_session)
 
 
 class _SpawnFinder:

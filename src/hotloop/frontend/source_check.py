@@ -30,7 +30,7 @@ from typing import Any, cast
 Definition = ast.FunctionDef | ast.Lambda
 
 _FILE_NAME = "<hotloop source check>"
-_CO_NESTED = 0x10
+_CO_PLACE = 0x10 | 0x8000000  # the flags that say that it is nested or, from Python 3.14, a method
 _NOWHERE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 
@@ -151,7 +151,7 @@ def _constant(item: Any) -> object:
 def _fingerprint(code: CodeType) -> tuple[object, ...]:
     constants = _constant(code.co_consts)
     return (
-        (code.co_name, code.co_firstlineno, code.co_flags & ~_CO_NESTED),
+        (code.co_name, code.co_firstlineno, code.co_flags & ~_CO_PLACE),
         (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
         (code.co_names, code.co_varnames, code.co_cellvars, code.co_freevars),
         (code.co_code, code.co_exceptiontable, constants),

@@ -171,3 +171,25 @@ def test_doctor(folder):
     assert broken.returncode == 1
     assert re.search(r"Problems +HOTLOOP_NUM_THREADS must be", broken.stdout)
     assert "a fault in hotloop" not in broken.stdout
+
+
+def test_time_in_python_goes_to_the_function_that_took_it(folder):
+    text = """
+        import io, time
+        import numpy as np, hotloop
+        @hotloop.jit(mode="sync")
+        def slow(u, log):
+            log.write("".join(sorted(str(u) * 200)))
+        @hotloop.jit(mode="sync")
+        def outer(u, log, big):
+            big[:] = np.sin(big)
+            slow(u, log)
+        outer(np.zeros(300), io.StringIO(), np.ones(1 << 20))
+        end = time.process_time() + 0.3
+        while time.process_time() < end:
+            slow(np.zeros(300), io.StringIO())
+    """
+    finished = folder.hotloop("run", "--json", folder.write("main.py", text))
+    rows = json.loads(finished.stderr)["functions"]
+    seconds = {row["facts"]["name"]: row["python_seconds"] for row in rows}
+    assert seconds["slow"] > seconds["outer"]

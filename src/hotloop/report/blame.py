@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hotloop.adaptive.sites import Site
+from hotloop.adaptive.sites import Region, Site
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,24 @@ class Obstacles:
             file, lines = code.co_filename, sorted({line for *_, line in code.co_lines() if line})
             blocked = [line for line in lines if (file, line) in self._lines]
             found = [Obstacle(self._lines[file, line], file, line) for line in blocked]
-            if source is site.source and not found:
-                refused = [region for region in site.all_regions() if region.refusal]
+            refused = [region for region in site.all_regions() if region.refusal]
+            if source is site.source and not found and any(r.variants for r in site.all_regions()):
+                for region in refused:  # The rest of it is compiled.
+                    self._add_statement(region, file, lines)
+            elif source is site.source and not found:
                 reasons = [str(region.refusal) for region in refused] or [
                     event for event in site.events if "dropped" in event or "Python" in event
                 ][-1:]
-                if refused or not site.entry.variants:
-                    found = [Obstacle(reason, file, code.co_firstlineno) for reason in reasons]
+                found = [Obstacle(reason, file, code.co_firstlineno) for reason in reasons]
             if found:
                 self._around |= {(file, line): found for line in lines}
+
+    def _add_statement(self, region: Region, file: str, lines: Sequence[int]) -> None:
+        start, end = lines[0], lines[-1]
+        if position := region.position:
+            start, end = position.line, getattr(position.statement, "end_lineno", position.line)
+        obstacle = Obstacle(str(region.refusal), file, start)
+        self._around |= {(file, line): [obstacle] for line in lines if start <= line <= end}
 
     def is_compiled(self, place: Place) -> bool:
         """Whether code in service starts in the line's function or loop, or inlines it."""

@@ -11,7 +11,7 @@ from hotloop.adaptive.sites import Site
 from hotloop.auto.session import Session
 from hotloop.backends.routes import ROUTES
 from hotloop.report.blame import Place
-from hotloop.report.facts import FunctionFacts, gather, variants_of
+from hotloop.report.facts import FunctionFacts, Listing, gather, variants_of
 from hotloop.report.samples import Blocker, tally
 
 _LEAST_SHARE = 0.01  # of the run, for time in Python to be listed
@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.01  # of the run, for time in Python to be listed
 
 @dataclass(frozen=True)
 class FunctionRow:
-    python_seconds: float  # sampled, on its own lines and those of the helpers that it inlines
+    python_seconds: float  # sampled, on its lines and those of inlined helpers that have no row
     speed_up: float | None  # of the variant that took most time, among those measured
     facts: FunctionFacts
 
@@ -61,10 +61,13 @@ def gather_run(session: Session, command: list[str]) -> RunFacts:
     sampled, rows = tally(session, sites), []
     every = [gather([site]) for site in sites]
     unclaimed = dict(sampled.python)
-    for facts in sorted(every, key=lambda facts: -sum(facts.tier_seconds)):
+    every.sort(key=lambda facts: -sum(facts.tier_seconds))
+    own = [_claim(unclaimed, facts.listings[:1]) for facts in every]
+    for facts, in_python in zip(every, own, strict=True):
+        in_python += _claim(unclaimed, facts.listings[1:])
         measured = [variant for variant in facts.variants if variant.speed_up]
         best = max(measured, key=lambda variant: variant.seconds, default=None)
-        rows.append(FunctionRow(_claim(unclaimed, facts), best.speed_up if best else None, facts))
+        rows.append(FunctionRow(in_python, best.speed_up if best else None, facts))
     return RunFacts(
         command,
         session.watcher.started,
@@ -79,9 +82,9 @@ def gather_run(session: Session, command: list[str]) -> RunFacts:
     )
 
 
-def _claim(unclaimed: dict[Place, float], facts: FunctionFacts) -> float:
+def _claim(unclaimed: dict[Place, float], listings: list[Listing]) -> float:
     """Each sample goes to one function only."""
-    lines = {(each.file, line.number) for each in facts.listings for line in each.lines}
+    lines = {(each.file, line.number) for each in listings for line in each.lines}
     return sum(unclaimed.pop(p) for p in list(unclaimed) if (p.file, p.line) in lines)
 
 

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
+import hotloop
 import support
 
 VALUES = np.arange(12.0).reshape(3, 4) - 4
@@ -115,3 +116,17 @@ def test_more_than_two_to_the_31_elements():
     last, tail, sparse, total, corner = jitted(a, wide)
     assert (last, tail, sparse.tolist(), total, corner) == (2**31 + 6, 5, [1, 1, 4], 3 * 2**30, 2)
     assert jitted.stats().native_calls == 1
+
+
+def test_the_reason_for_a_data_frame_is_its_type():
+    frame, jitted = pandas().DataFrame(VALUES), hotloop.jit(lambda x: x + 1, mode="sync")
+    assert jitted(frame).equals(frame + 1)
+    assert "a DataFrame as an array" in jitted.explain()
+    assert "-packages" not in jitted.explain()
+
+
+def test_a_gradient_says_which_array_it_cannot_take():
+    unaligned = np.frombuffer(bytes(33), offset=1)
+    for given, kind in ((unaligned, "an unaligned array"), (pandas().Series([1.0]), "a Series")):
+        with pytest.raises(hotloop.CompileError, match=f"{kind}.*pass a plain array"):
+            hotloop.grad(np.sum)(given)

@@ -29,6 +29,10 @@ def _entries(info: StoreInfo) -> int:
     return info.code_entries + info.record_entries
 
 
+def _counted(entries: int) -> str:
+    return "1 entry" if entries == 1 else f"{entries:,} entries"
+
+
 def size(count: int) -> str:
     return f"{count / 2**20:,.1f} MiB" if count >= 2**20 else f"{count / 2**10:,.1f} KiB"
 
@@ -47,11 +51,11 @@ def run(arguments: argparse.Namespace) -> int:
     elif failed:
         print(f"hotloop: cannot clear {info.path}: {info.problem}", file=sys.stderr)
     elif clears:
-        print(f"Removed {removed:,} entries from {info.path}")
+        print(f"Removed {_counted(removed)} from {info.path}")
     else:
         print(f"Store:    {info.path}")
-        print(f"Code:     {info.code_entries:,} entries, {size(info.code_bytes)}")
-        print(f"Records:  {info.record_entries:,} entries, {size(info.record_bytes)}")
+        print(f"Code:     {_counted(info.code_entries)}, {size(info.code_bytes)}")
+        print(f"Records:  {_counted(info.record_entries)}, {size(info.record_bytes)}")
         print(f"Limit:    {size(info.max_bytes)}")
         if info.problem:
             print(f"Problem:  {info.problem}")

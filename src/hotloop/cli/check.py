@@ -100,7 +100,8 @@ def _lines(results: list[dict[str, Any]]) -> Iterator[str]:
             yield f"skipped  {name}: {result['skipped']}"
     compared = sum(result["compared"] > 0 for result in results)
     wrong = sum(bool(result["difference"]) for result in results)
-    verdict = f"{wrong} with a difference" if wrong else "all agree with NumPy"
+    agree = "all agree with NumPy, to half the digits of each array's largest element"
+    verdict = f"{wrong} with a difference" if wrong else agree
     yield (
         f"hotloop check: {compared} compared; {verdict}"
         if compared

@@ -52,7 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"status": status, "functions": results}, indent=2))
     else:
-        print("\n".join(map(_line, results)) or "Nothing was hot, so there is nothing to tune.")
+        why = "The mode is off" if session.options.mode == "off" else "Nothing was hot"
+        print("\n".join(map(_line, results)) or f"{why}, so there is nothing to tune.")
     return status
 
 

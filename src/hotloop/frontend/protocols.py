@@ -33,6 +33,7 @@ from hotloop.ir.builder import TRUE
 from hotloop.ir.graph import Operand
 
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_ARRAY_LIBRARIES = "pandas", "xarray"  # Following their operators would only blame their insides.
 
 
 def call(t: Tracer, owner: Symbolic, name: str, *args: Symbolic) -> Symbolic | None:
@@ -55,6 +56,9 @@ def _defines(value: Symbolic, name: str) -> bool:
 def operate(t: Tracer, function: Callable[..., Any], values: Sequence[Symbolic]) -> Symbolic | None:
     """An operator, if a class of the user's defines it."""
     name = name_of(function)
+    for value in values:
+        if (cls := class_of(value)) and cls.__module__.partition(".")[0] in _ARRAY_LIBRARIES:
+            raise UnsupportedError(f"{describe(value)} as an array is not compiled")
     if len(values) == 1:
         return call(t, values[0], f"__{name}__")
     left, right = values

@@ -97,7 +97,10 @@ def at(t: Tracer, position: Position, trace: Callable[[], object]) -> None:
     t.builder.location = Location(frame.syntax.code.co_filename, position.line)
     t.statements += 1
     if t.builder.next_id > MOST_VALUES or t.statements > MOST_STATEMENTS:
-        raise TooLargeError("it is too large once its helpers are inlined and its loops unrolled")
+        raise TooLargeError(
+            "it is too large once its helpers are inlined and its loops unrolled: "
+            f"over {MOST_STATEMENTS:,} statements or {MOST_VALUES:,} values"
+        )
     t.settle()
     location, before = t.builder.location, dict(frame.variables)
     nodes = t.builder.scopes[-1].block.nodes

@@ -338,7 +338,8 @@ def describe(value: Symbolic) -> str:
         case Scalar() | Items() | Foreign() | Instance():
             return _with_article(value.cls.__name__)
         case Static(value=np.ndarray() as array) if type(array) is np.ndarray:
-            return f"an array of {array.dtype.str} with strides {array.strides}"
+            kind = "an array" if array.flags.aligned else "an unaligned array"
+            return f"{kind} of {array.dtype.str} with strides {array.strides}"
         case Static(value=None):
             return "None"
         case Static(value=int()) if type(value.value) is int:

@@ -59,6 +59,8 @@ class Differentiated:
             return leaf
         kind = f"an array of {leaf.dtype}" if isinstance(leaf, Array) else describe(leaf)
         advice = "pass floating-point numbers (3.0, or x.astype(float)), or choose another argument"
+        if isinstance(leaf, Static) and hasattr(type(leaf.value), "__array__"):
+            advice = "pass a plain array, such as np.array(x, float)"
         refuse(self._t, f"there is no derivative with respect to {kind}; {advice}", self._location)
 
     def _settled(self, leaf: Symbolic) -> Symbolic:

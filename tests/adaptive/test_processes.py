@@ -186,7 +186,7 @@ def test_the_compiler_is_loaded_only_once_there_is_a_second_call(tmp_path):
     steps = """
         @hotloop.jit
         def f(x):
-            time.sleep(adaptive.promotion._PROMISING_SECONDS + 0.1)
+            time.sleep(adaptive.budget._PROMISING_SECONDS + 0.1)
             return x * 2 + 1
         for _ in range(2):
             f(np.ones(3))
@@ -198,8 +198,8 @@ def test_the_compiler_is_loaded_only_once_there_is_a_second_call(tmp_path):
 @pytest.mark.parametrize(("enough", "loaded"), [(100, False), (0.001, True)])
 def test_a_long_call_loads_the_compiler_only_if_enough_is_left(tmp_path, enough, loaded):
     steps = f"""
-        from hotloop.adaptive import promotion
-        promotion._PROMISING_SECONDS, promotion._WORTH_LEFT_SECONDS = 1000, {enough}
+        from hotloop.adaptive import budget
+        budget._PROMISING_SECONDS, budget._WORTH_LEFT_SECONDS = 1000, {enough}
 
         @hotloop.jit
         def slow(x):

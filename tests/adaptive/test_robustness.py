@@ -16,7 +16,7 @@ import pytest
 
 import hotloop
 from hotloop import adaptive
-from hotloop.adaptive import DataCharacteristics, JitConfig, RuntimeOptimizer, promotion, tier2
+from hotloop.adaptive import DataCharacteristics, JitConfig, RuntimeOptimizer, budget, tier2
 from hotloop.adaptive.alarms import Alarms
 from hotloop.adaptive.lookalikes import Lookalike
 from support import fresh, native, repeat, warmed
@@ -43,7 +43,7 @@ LONG = 200_000_000  # trips, which Python alone would take many seconds over
 def over_budget(monkeypatch, live):
     """Every hot call is postponed."""
     assert live.compiler
-    monkeypatch.setattr(promotion, "_TRACING_CREDIT", -1e3)
+    monkeypatch.setattr(budget, "_TRACING_CREDIT", -1e3)
 
 
 @pytest.mark.parametrize("brief_calls", [1, 1000])
@@ -51,7 +51,7 @@ def test_a_long_call_switches_although_earlier_ones_were_brief(brief_calls, monk
     f = hotloop.jit(fresh(count))
     with monkeypatch.context() as patch:
         assert adaptive.runtime().compiler
-        patch.setattr(promotion, "_TRACING_CREDIT", -1e3)
+        patch.setattr(budget, "_TRACING_CREDIT", -1e3)
         repeat(brief_calls, f, 4)
     assert f(LONG) == LONG // 2
     assert (f.stats().calls, f.stats().native_calls) == (brief_calls + 1, 1)

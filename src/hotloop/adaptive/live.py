@@ -47,7 +47,7 @@ class Runtime:
         return "compiler" in vars(self)
 
     def wait(self) -> None:
-        from hotloop.adaptive.promotion import catch_up
+        from hotloop.adaptive.budget import catch_up
 
         with self.state.tracing:
             for site in self.state.sites():

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from hotloop.adaptive import promotion
+from hotloop.adaptive import budget
 from hotloop.adaptive.lookalikes import kind_of
 
 if TYPE_CHECKING:
@@ -62,9 +62,9 @@ class Sampler:
             if region.pending or region.asleep:
                 region.idle_calls += 1
                 if live.detector.is_hot(calls, seconds):
-                    promotion.postpone(live, region, function, args, keywords, self._owner)
+                    budget.postpone(live, region, function, args, keywords, self._owner)
             elif live.detector.is_hot(profile.calls, profile.seconds):
-                promotion.consider(live, region, function, args, keywords, self._owner)
+                budget.consider(live, region, function, args, keywords, self._owner)
         except Exception as error:
             if error is region.site.error:
                 raise

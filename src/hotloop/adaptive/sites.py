@@ -19,7 +19,7 @@ from hotloop.backends.base import Backend
 if TYPE_CHECKING:
     import ast
 
-    from hotloop.adaptive.promotion import Postponed
+    from hotloop.adaptive.budget import Postponed
     from hotloop.adaptive.variants import Variant
     from hotloop.frontend.continuations import Continuation
     from hotloop.frontend.source import SourceError

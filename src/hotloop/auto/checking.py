@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any
 
-from hotloop.adaptive import promotion
+from hotloop.adaptive import budget, promotion
 from hotloop.adaptive.live import runtime
 from hotloop.adaptive.sites import Region, Site
 from hotloop.adaptive.variants import Variant
@@ -232,7 +232,7 @@ def _impurity(variant: Variant) -> str | None:
                 what = f"calls {callee.name}" if callee else "draws, or calls Python"
                 return f"line {node.location.line} {what}, which cannot be done twice"
     stays = [(place, note[1]) for place, note in trace.notes.items() if note[0] == "python"]
-    if stays and promotion.has_loop(variant.region.site.source.code):
+    if stays and budget.has_loop(variant.region.site.source.code):
         return f"line {stays[0][0].line} runs in Python: {stays[0][1]}"
     return None
 
@@ -246,7 +246,7 @@ def _has_ended(taken: driver.Taken) -> bool:
 def _with_loop_gates(jitted: Any) -> FunctionType:
     """The function for Python to run. If `hotloop run` has found it, its loops are checked."""
     function, gate = jitted._function, getattr(jitted, "_gate", None)
-    if gate is None or not promotion.has_loop(gate.code):
+    if gate is None or not budget.has_loop(gate.code):
         return function  # type: ignore[no-any-return]
     gate.close("it cannot be checked as a whole")
     return FunctionType(gate.host, function.__globals__, None, None, function.__closure__)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from hotloop.adaptive import promotion
+from hotloop.adaptive import budget, promotion
 from hotloop.adaptive.live import Runtime
 from hotloop.adaptive.profiles import Sample
 from hotloop.adaptive.sites import Listener, Region, Site
@@ -241,7 +241,7 @@ class Call:
                 left = self._pace.python(region, names, args)
                 site.close_unused_heads()
             if overdue or detector.is_hot(profile.calls, profile.seconds):
-                promotion.consider(runtime, region, function, args, names, self._payer, left)
+                budget.consider(runtime, region, function, args, names, self._payer, left)
                 if any(isinstance(arg, Iterator) for arg in args):
                     region.postponed.clear()  # Holding a generator would put off its `finally`.
             if region.pending or region.refusal or region.asleep or profile.calls > _MISSES:

@@ -19,8 +19,8 @@ from dataclasses import replace
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from hotloop.adaptive.budget import has_loop
 from hotloop.adaptive.live import Runtime
-from hotloop.adaptive.promotion import has_loop
 from hotloop.adaptive.sites import Site
 from hotloop.dispatch.solvers import SOLVER_PACKAGES, with_solvers
 

@@ -16,7 +16,7 @@ from traceback import walk_stack
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from hotloop.adaptive import promotion, sampling
+from hotloop.adaptive import budget, promotion, sampling
 from hotloop.adaptive.live import runtime
 from hotloop.adaptive.sites import Options, Site
 from hotloop.backends import environment
@@ -76,7 +76,7 @@ class Router(entry.Callable):
         self._site.listen(self)
         if first and self._options.mode != "off" and not self._options.at_first_sight:
             prepare(self._site, self._function)
-            promotion.recall(live, self._site)
+            budget.recall(live, self._site)
         self.refresh()
 
     def refresh(self) -> None:
@@ -88,7 +88,7 @@ class Router(entry.Callable):
             waiting = (region.pending or region.asleep) and region.idle_calls >= _IDLE_CALLS
             idle = brief and (waiting or region.refusal) and not (site.error or region.variants)
             off = self._options.mode == "off" or not self._runtime.limits.enable_jit
-            loops = self._gated and promotion.has_loop(site.source.code)
+            loops = self._gated and budget.has_loop(site.source.code)
             hopeful = loops and region.promising and not (region.refusal or region.failures)
             self._route: Callable[..., Any] = self._call
             if region.variants and not (off or region.records):

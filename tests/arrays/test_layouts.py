@@ -67,6 +67,8 @@ import hashlib, hotloop, numpy as np
 
 @hotloop.jit(mode="sync", strict=True)
 def f(a):
+    for _ in range(20):
+        a[1:-1] = (a[2:] + a[:-2]) * 0.5
     return a.sum(), np.exp(a).sum(axis=0), a.var(axis=1), a[:, 0] @ a, np.sin(a)
 
 results = f(np.random.default_rng(0).normal(size=(701, 1003)).astype(np.float32))

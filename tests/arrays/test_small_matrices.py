@@ -115,3 +115,7 @@ def test_a_short_axis_is_sorted_by_a_network(source):
 """)
 def test_other_sorts_are_left_to_numpy(source):
     check_same(source)
+
+
+def test_a_median_of_negative_zeros_is_positive():
+    check("np.median(-abs(m) * 0, 0), np.median(-abs(h[:4]) * 0, 0)", signed_zeros=True)

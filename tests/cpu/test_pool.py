@@ -1,5 +1,6 @@
 import ctypes
 import math
+import os
 import subprocess
 import sys
 import textwrap
@@ -203,3 +204,14 @@ def test_cpu_quota(tmp_path, groups, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert cpu_quota(tmp_path) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an affinity mask")
+def test_the_thread_count_follows_the_affinity_mask(monkeypatch):
+    monkeypatch.delenv("HOTLOOP_NUM_THREADS", raising=False)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert thread_count() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)

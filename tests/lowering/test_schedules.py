@@ -7,7 +7,9 @@ import pytest
 
 import support
 from hotloop.backends.cpu import compiler
+from hotloop.backends.cpu.folds import is_search
 from hotloop.lowering import thresholds
+from hotloop.lowering.pipeline import lower
 from tables import check, load, whole
 
 ROWS = "a @ a[0], (a * 2).sum(axis=1) + a[:, 0], (a - a[:, :1]).max(axis=1)"
@@ -50,6 +52,13 @@ def test_a_search_that_stops_early_finds_the_first(hits):
     check(source, lambda: {"a": a})
 
 
+def test_which_folds_are_searches():
+    source = "(v > 0).any(), (v < 9).all(), v.argmax(), np.where(v > 0, v, 9).min(), v.sum()"
+    (variant,) = check(source)._site.entry.variants
+    folds = [node for node in lower(variant.trace.graph).body.walk() if node.op == "fold"]
+    assert list(map(is_search, folds)) == [True, True, False, True, False, False]
+
+
 @pytest.mark.parametrize(
     "source",
     [
@@ -59,4 +68,4 @@ def test_a_search_that_stops_early_finds_the_first(hits):
     ],
 )
 def test_large_transpositions(source):
-    check(source, lambda: {"a": whole((3, 259, 301), "f4")})
+    assert "8 rows at once" in check(source, lambda: {"a": whole((3, 259, 301), "f4")}).explain()

@@ -38,6 +38,7 @@ def is_tiled(jitted):
         (f"a{INNER} += (a{UP} - a{DOWN}) / 3", True),
         (f"{THERE_AND_BACK}; a[0] = a[1]; a[-1] = v[t]; a[:, 0] = 0", True),
         (f"{THERE_AND_BACK}; a[9, 9] += t; u[t] = a[150, 5]", True),
+        (f"{THERE_AND_BACK}; c[t] = a[9]", True),
         (f"{THERE_AND_BACK}; a[0] = a[-2]", False),
         (f"{THERE_AND_BACK}; a[t] = 0", False),
         (f"{THERE_AND_BACK}; u[t] = a.max()", False),

@@ -88,6 +88,8 @@ def as_step(loop: Node, editor: Editor, dependences: Dependences) -> Step | None
             if not (sweep := probe if probe and not probe.stride else _sweep(part, rows, own)):
                 return None
             step.sweeps.append(sweep)
+    records = written - {array for sweep in step.sweeps for array, _, _ in sweep.touches}
+    step.axes = {array: axis for array, axis in step.axes.items() if array not in records}
     _set_lags(step)
     return step
 

@@ -73,4 +73,5 @@ def _sort_in_place(xp: Namespace, a: Any) -> None:
 def _median(xp: Namespace, a: Any, axis: Any = None) -> Any:
     items = [xp.inexact(item) for item in _sorted(xp, xp.asarray(a), axis)]
     low, high = items[(len(items) - 1) // 2], items[len(items) // 2]
-    return xp.pick(xp.isnan(items[-1]), items[-1], low if low is high else (low + high) / 2)
+    middle = low + 0.0 if low is high else (low + 0.0 + high) / 2  # NumPy's sum starts from +0.
+    return xp.pick(xp.isnan(items[-1]), items[-1], middle)

@@ -87,7 +87,7 @@ def maths_alone() -> None:
         backend.host_target = compiler.host_target = runtime.host_target = lambda: host
     print(f"NumPy's time over hotloop's, on one thread, with vectors of {host.vector_bytes} bytes")
     rng = np.random.default_rng(0)
-    for name in RECIPES:
+    for name in (*RECIPES, "fmod", "remainder", "floor_divide", "logaddexp"):
         function, ratios = getattr(np, name), []
         for dtype in (np.float32, np.float64):
             out, *operands = rng.uniform(0.05, 0.95, (function.nin + 1, 4096)).astype(dtype)
@@ -100,7 +100,7 @@ def maths_alone() -> None:
             )
             plain, native = best(*calls, seconds=0.05, least=100)
             ratios.append(f"{dtype.__name__} {plain / native:5.2f}")
-        print(f"{name:10}", *ratios, sep="  ")
+        print(f"{name:12}", *ratios, sep="  ")
 
 
 def load(source: str):

@@ -8,6 +8,7 @@ side, one with `--functions 0` and the other with `--calls 0`.
 """
 
 import argparse
+import ctypes
 import gc
 import linecache
 import logging
@@ -74,7 +75,9 @@ class Faults(logging.Handler):
 
 
 def resident_megabytes():
+    """Less what glibc holds on its free lists, which comes and goes with eight threads."""
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     with open("/proc/self/statm", encoding="ascii") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 

@@ -51,6 +51,21 @@ def drawdown(returns):
     return (1 - value / np.maximum.accumulate(value, axis=1)).max(axis=1)
 
 
+def wrap_into_box(position, velocity):
+    moved = (position + 0.01 * velocity) % 3.0
+    return moved, moved // 0.3
+
+
+def despeckle(image):
+    rows, columns = image.shape[0] - 2, image.shape[1] - 2
+    windows = [image[i : i + rows, j : j + columns] for i in range(3) for j in range(3)]
+    return np.median(np.stack(windows), axis=0)
+
+
+def symmetrize(a):
+    return 0.5 * (a + a.T)
+
+
 def product_by_hand(a, b):
     out = np.zeros((a.shape[0], b.shape[1]))
     for i in range(a.shape[0]):
@@ -70,5 +85,8 @@ PROGRAMS = {
     fit_line: normal(1_000_000, 1_000_000),
     spectrum: normal(1000, 1000, 500),
     drawdown: normal((1000, 1000)),
+    wrap_into_box: normal((200_000, 3), (200_000, 3)),
+    despeckle: normal((480, 640)),
+    symmetrize: normal((1024, 1024)),
     product_by_hand: normal((64, 64), (64, 64)),
 }

@@ -57,6 +57,17 @@ class Run:
         behind = {kernel: round(share, 2) for kernel, share in shares.items() if share < 0.9}
         return {"geometric mean": statistics.geometric_mean(best.values()), "behind": behind}
 
+    def first_calls(self) -> dict[str, float]:
+        """Processor seconds for hotloop and Numba to compile and run once, where both do."""
+        rows = ([row.get(STRICT), row.get("numba")] for row in self.results.values())
+        both = [row for row in rows if all(r and r.status == "ok" for r in row)]
+        pairs = [[r.first_call_processor_seconds for r in row] for row in both]
+        if not pairs:
+            return {}
+        ours, numba = map(statistics.median, zip(*pairs))
+        ratio = statistics.median(a / b for a, b in pairs)
+        return {"kernels": len(pairs), "hotloop": ours, "Numba": numba, "ratio": ratio}
+
     def summary(self, framework: str) -> dict[str, float | None]:
         results = [row[framework] for row in self.results.values()]
         if framework == STRICT:
@@ -105,6 +116,9 @@ def print_table(run: Run, console: Console) -> None:
     if best := run.against_best_peer():
         console.print(f"The best peer of each kernel: {best['geometric mean']:.2f}×.")
         console.print(f"hotloop has under 0.9 of its speed on: {best['behind'] or 'none'}")
+    if first := run.first_calls():
+        text = ", ".join(f"{name} {value:.3g}" for name, value in first.items())
+        console.print(f"Medians of the first call's processor seconds, unless cached: {text}")
     for kernel, row in run.results.items():
         for name, result in row.items():
             if FRAMEWORKS[name].package == "hotloop" and result.status != "ok":
@@ -122,6 +136,7 @@ def write_json(run: Run, path: Path) -> None:
         | {p: metadata.version(installed[p][0]) for p in sorted(packages & installed.keys())},
         "summary": {name: run.summary(name) for name in run.frameworks},
         "best peer": run.against_best_peer(),
+        "first calls": run.first_calls(),
         "kernels": {
             kernel: {
                 name: vars(result)

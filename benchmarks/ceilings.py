@@ -131,11 +131,19 @@ def relax(out, a):
     out[1:-1, 1:-1] = 0.25 * (a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2])
 
 
+def time_steps(out, a):
+    for _ in range(20):
+        relax(out, a)
+        relax(a, out)
+
+
 SCALED = [
     (angles, 1 << 21),
     (escapes, 1 << 16),
     (gravity, 2048),
     (relax, (8192, 4096)),
+    (time_steps, (4096, 1024)),
+    (time_steps, (150, 150)),
     (scale, 1000),
     (scale, 30_000),
 ]

@@ -30,3 +30,9 @@ def faults():
     yield handler.messages
     log.removeHandler(handler)
     assert not handler.messages, "\n".join(handler.messages)
+
+
+@pytest.fixture
+def wide_blas(monkeypatch):
+    """Products are lowered as they are where NumPy's BLAS suits the processor."""
+    monkeypatch.setattr("hotloop.lowering.products.library.is_narrow", lambda: False)

@@ -10,6 +10,8 @@ from hotloop.tuning.search import tune
 from product_programs import PROGRAMS, arguments
 from support import fresh, native
 
+pytestmark = pytest.mark.usefixtures("wide_blas")
+
 
 def work_of(jitted):
     graph = lower(jitted._site.entry.variants[0].trace.graph)

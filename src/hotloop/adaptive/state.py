@@ -113,9 +113,12 @@ class State:
         """Changes with whatever generated code rests on, besides the graph and the device."""
         import hashlib
 
+        from hotloop.lowering.products import library
+
         infos = ((os.path.basename(path), os.stat(path)) for path in _own_files())
         stamps = [(name, info.st_size, info.st_mtime_ns) for name, info in infos]
-        return hashlib.sha256(repr((sys.version, np.__version__, stamps)).encode()).hexdigest()
+        parts = sys.version, np.__version__, library.is_narrow(), stamps
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     @functools.cached_property
     def release(self) -> str:

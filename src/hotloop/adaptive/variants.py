@@ -94,8 +94,9 @@ class Variant:
 
         from hotloop.adaptive.state import shared_state
         from hotloop.ir.printer import format_graph
+        from hotloop.lowering.products import library
 
-        site, release = self.region.site, shared_state().release
+        site, release = self.region.site, (shared_state().release, library.is_narrow())
         parts = site.backend.identity(), site.source.code.co_qualname, format_graph(self.graph)
         return hashlib.sha256(repr((release, parts, self.settings)).encode()).hexdigest()
 

@@ -19,6 +19,7 @@ import hotloop
 from hotloop.adaptive.state import shared_state
 from hotloop.backends.platforms import unrecognised
 from hotloop.cli import cache
+from hotloop.lowering.products import library
 
 EXAMPLES = "  hotloop doctor\n  hotloop doctor --json"
 _FEATURES = "sse4.2 avx avx2 fma avx512f avx512bw avx512vl avx512dq neon sve sve2".split()
@@ -99,6 +100,8 @@ def _blas() -> Json:
     return {
         "name": build.get("name") if build.get("found") else None,
         "version": build.get("version"),
+        "kernels": library.kernels(),
+        "is_narrow": library.is_narrow(),
     }
 
 
@@ -144,11 +147,7 @@ def _lines(found: Json) -> Iterator[str]:
             else "unknown"
         ],
         "Threads": [f"{threads['used']}, of {threads['cores']} cores" if threads else "unknown"],
-        "BLAS": [
-            f"{blas['name']} {blas['version']}"
-            if blas and blas["name"]
-            else "none, so large matrix products are slow"
-        ],
+        "BLAS": list(_blas_lines(blas)),
         "Compiler": ["works" if found["compiles"] else "is not in use"],
         "GPUs": [_gpu_line(name, gpu) for name, gpu in found["gpus"].items() if gpu["available"]]
         or ["none"],
@@ -161,6 +160,15 @@ def _lines(found: Json) -> Iterator[str]:
     for label, items in rows.items():
         for k, item in enumerate(items):
             yield f"{'' if k else label:<10}{item}"
+
+
+def _blas_lines(blas: Json | None) -> Iterator[str]:
+    if not blas or not blas["name"]:
+        yield "none, so large matrix products are slow"
+        return
+    yield f"{blas['name']} {blas['version']}"
+    if blas["is_narrow"]:
+        yield f"its {blas['kernels']} kernels are for an older processor; is OPENBLAS_CORETYPE set?"
 
 
 def _gpu_line(name: str, gpu: Json) -> str:

@@ -20,7 +20,7 @@ from hotloop.lowering.merge import merge_kernels
 from hotloop.lowering.privates import privatize
 from hotloop.lowering.probes import probe_checks
 from hotloop.lowering.products.fuse import fuse_products
-from hotloop.lowering.products.rules import CPU, Rules
+from hotloop.lowering.products.rules import Rules, cpu_rules
 from hotloop.lowering.registers import carry_elements
 from hotloop.lowering.reuse import reuse_arrays
 from hotloop.lowering.scalarize import scalarize
@@ -35,7 +35,7 @@ _log = logging.getLogger("hotloop.passes")
 def lower(graph: Graph, *, gpu: bool = False, products: Rules | None = None) -> Graph:
     """The graph as loop nests; `products` is for a GPU. The original is left as it is."""
     graph = share_repeats(graph)
-    if rules := products if gpu else CPU:
+    if rules := products if gpu else cpu_rules():
         graph = fuse_products(graph, rules)
     aliases = Aliases(graph)
     lowered = scalarize(graph, aliases, inlined_nodes(graph, aliases, gpu=gpu), gpu=gpu)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hotloop.lowering.schedule import Schedule
 
 _FUSED = {
-    False: "the matrix product is fused with the operations around it",
+    False: "the matrix product is one kernel, with any operations that fuse with it",
     True: "the matrix product goes to BLAS, with its scalar factors",
 }
 

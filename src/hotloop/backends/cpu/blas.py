@@ -19,6 +19,7 @@ from hotloop.ir import sizes
 from hotloop.ir.dtypes import DType, named
 from hotloop.ir.graph import Node
 from hotloop.ir.recipes import Formula, Recipe
+from hotloop.lowering.products import library
 from hotloop.lowering.products.axes import strides_of
 
 _ROW_MAJOR, _AS_IS, _TRANSPOSED = 101, 111, 112
@@ -30,13 +31,8 @@ _NARROW_NAMES = ("scipy_cblas_{}gemm", "cblas_{}gemm") if sys.platform == "linux
 @functools.cache
 def addresses() -> dict[str, int]:
     """What programs import: for each dtype, a word that holds the function's address, or zero."""
-    from numpy._core import _multiarray_umath
-
-    library = ctypes.CDLL(_multiarray_umath.__file__)
     for k, letter in enumerate("sd"):
-        names = (name.format(letter) for name in (*_WIDE_NAMES, *_NARROW_NAMES))
-        found = next((getattr(library, name) for name in names if hasattr(library, name)), None)
-        _WORDS[k] = ctypes.cast(found, ctypes.c_void_p).value if found else None
+        _WORDS[k] = library.symbol(*(name.format(letter) for name in _WIDE_NAMES + _NARROW_NAMES))
     return {f"blas.gemm{4 << k}": ctypes.addressof(_WORDS) + 8 * k for k in range(2)}
 
 

@@ -2,6 +2,7 @@
 
 A library multiplies a little faster than generated code does, so a product is fused only where the
 arrays that this saves are large beside its arithmetic, or where BLAS can take the rest as factors.
+A BLAS with narrower vectors than the processor's is the slower of the two.
 """
 
 from __future__ import annotations
@@ -57,6 +58,8 @@ class Chooser:
             return draft if is_short else "the sum is so long that a library's product is faster"
         if rules.on_cpu and _is_symmetric(groups[0]):
             return "BLAS computes half of it"
+        if rules.outruns_library and self._outruns(draft.group, work):
+            return draft
         pays = work <= rules.multiplications * self._saved(draft)
         if rules.on_cpu and work >= thresholds.SCALED_BY_BLAS:
             for each in [draft] if pays else [draft, *drafts]:
@@ -80,6 +83,14 @@ class Chooser:
         pairs = (group.left, group.right), (group.right, group.left)
         owned = (own_axes(*pair, len(group.kept)) for pair in pairs)
         return [self.count(group.kept[k] for k in axes) for axes in owned]
+
+    def _outruns(self, group: Group, work: int) -> bool:
+        """Whether a product fills a kernel's tiles, and keeps its threads as busy as BLAS's."""
+        rows, columns = self._sides(group)
+        fills = rows >= thresholds.NARROWEST_PRODUCT and columns >= thresholds.OUTRUN_COLUMNS
+        has_tasks = self.count(group.kept) >= thresholds.OUTRUN_TOTALS
+        is_shared = has_tasks or work <= thresholds.OUTRUN_ALONE
+        return fills and is_shared and work >= thresholds.OUTRUN_WORK
 
     def _saved(self, draft: Draft) -> int:
         """The elements that are not stored and read again."""

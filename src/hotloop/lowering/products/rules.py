@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hotloop.ir.dtypes import DType
 from hotloop.lowering import thresholds
+from hotloop.lowering.products import library
 
 # What every device's product kernel can compute, once `lowering.expand` has had its say.
 FUSABLE = frozenset(
@@ -25,9 +26,12 @@ class Rules:
     lacks: tuple[str, ...] = ()  # the names of dtypes that no step may have
     most_arrays: int = 12
     on_cpu: bool = False  # so BLAS takes scalar factors, and a product of few rows is not its best
+    outruns_library: bool = False  # because that leaves half of each vector unused
     wants_rows: bool = False  # its float32 kernel is slow unless the right factor's rows are dense
     counted: bool = False  # whether the route that a projection takes is tallied
     refusal: str = ""  # why nothing can be fused
 
 
-CPU = Rules(thresholds.FUSED_MULTIPLICATIONS, thresholds.SMALL_PRODUCT + 1, on_cpu=True)
+def cpu_rules() -> Rules:
+    fused, least = thresholds.FUSED_MULTIPLICATIONS, thresholds.SMALL_PRODUCT + 1
+    return Rules(fused, least, on_cpu=True, outruns_library=library.is_narrow())

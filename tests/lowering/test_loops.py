@@ -55,6 +55,8 @@ ROWS, COLUMNS = "for i in range(1, n):\n    ", "for j in range(1, n):\n        "
         (f"{ROWS}a[:, i] = a[:, i - 1] + b[:, i]", "kernel(loop)"),
         (f"{ROWS}{COLUMNS}if b[i, j] > 0:\n            a[i, j] += b[j, i]", "task(loop)"),
         (f"{ROWS}{COLUMNS}a[i, j] += b[i + 1:, i] @ a[i + 1:, j]", "loop(kernel(fold))"),
+        (f"{ROWS}u += v[i] * b[i]", "kernel(loop)"),
+        (f"{ROWS}u += (np.exp(v[i]) > 2) * b[i]", "loop(kernel)"),
         (f"{ROWS}u[i] = v[i // 2]", "kernel"),
         (f"{ROWS}u[i // 2] = v[i]", "loop"),
     ],

@@ -177,6 +177,9 @@ def _gains_inside(loop: Node) -> bool:
         return True
     if any(a.stores and trip in a.offset.symbols for a in accesses):
         return False
+    repeated = typical_work(Block((), block.nodes[:-1]))  # for each vector, once it is inside
+    if repeated > max(typical_work(kernel.blocks[0]), thresholds.REPEATED_COST):
+        return False
     # Walking down the columns of a large matrix would lose more than the registers save.
     steps = (a.offset.slope(trip) for a in accesses)
     size = math.prod(kernel.attrs["typical"]) * loop.attrs["typical"][0]

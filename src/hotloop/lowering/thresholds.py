@@ -17,6 +17,7 @@ MOST_ACCESSES = 400  # in a loop whose dependences are worked out
 CHOICE_COST = 4  # of both sides of an `if`, up to which it is best without a branch
 LEAST_TRIPS = 16  # that fill vectors, or keep all threads busy
 LEAST_TRIPS_INSIDE = 4  # of a loop that moves inside a kernel
+REPEATED_COST = 30  # of that loop's own scalars, up to which they never keep it outside
 CACHED_ELEMENTS = 1 << 16  # of a matrix that can be walked in any order
 SERIAL_PER_LAUNCH = 8  # steps of one GPU thread that cost as much as a launch
 TASK_WORK = 40_000  # typical cost from which a loop is prepared for threads

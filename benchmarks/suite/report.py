@@ -174,7 +174,7 @@ def write_plot(run: Run, path: Path) -> None:
             axes.barh(rows, [r - 1 for r in ratios], 0.7, left=1, alpha=0.6, label=label, **style)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.xaxis.set_minor_formatter("")
     axes.set_yticks(range(len(kernels)), kernels, fontsize=8)

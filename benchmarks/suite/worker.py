@@ -165,7 +165,7 @@ def measure(job: Job) -> Result:
         result = dataclasses.replace(result, native=share > 0.5)
         # Its first call ran in Python.
         if problem := validation.difference(expected, caller.observe()[0], kernel, framework.style):
-            return Result("wrong", f"warm call: {problem}", job.port)
+            return Result("wrong", f"warm call: {problem}", job.port, None, *baseline)
     else:
         seconds, *baseline = timing.medians(samplers, job.budget)
     return dataclasses.replace(result, seconds=seconds, baseline_seconds=next(iter(baseline), None))

@@ -108,6 +108,7 @@ JAM = 4  # rows that share the loop of a fold
 JAM_LENGTH = 512  # of the rows for which that pays, if the lanes run along them
 JAMMED_NODES = 32  # of a body that is worth copying several times
 MASKED_NODES = 40  # of a body from which every vector is masked, so that one copy serves
+MASKED_VECTORS = 8  # in a row, up to which that is so even where masks are slow
 ALIGNED_VECTORS = 16  # in a row, from which its stores are aligned to cache lines
 STREAMED_BYTES = 64 << 20  # from which they bypass the cache; the tuner tries it from an eighth
 NODES_PER_DIVISION = 16  # in a body, under which the divider sets the pace

@@ -63,9 +63,11 @@ class Sweeps(Outlined):
         if width == 1 or not self._gains_from_masks(nest):
             return [(lanes, False) for lanes in sorted({widest, width, 1}, reverse=True)]
         # In a long body or a short loop the mask costs nothing, and one copy compiles sooner.
-        free = self.f.module.target.has_masks and _is_contiguous(block)
+        target, length = self.f.module.target, nest.attrs["typical"][-1]
+        slowed = target.masks_slow_streams and length > thresholds.MASKED_VECTORS * width
+        free = target.has_masks and not slowed and _is_contiguous(block)
         long = sum(1 for _ in block.walk()) >= thresholds.MASKED_NODES
-        alone = widest == width and ((free and long) or nest.attrs["typical"][-1] <= width)
+        alone = widest == width and ((free and long) or length <= width)
         return [(width, True)] if alone else [(widest, False), (width, True)]
 
     def _gains_from_masks(self, nest: Node) -> bool:

@@ -40,6 +40,11 @@ class Target:
         """Whether loads and stores of any width can leave lanes out at no cost."""
         return self.has("avx512bw") and self.has("avx512vl")
 
+    @property
+    def masks_slow_streams(self) -> bool:
+        """Whether a long row takes much longer under a mask, as it does on AMD's processors."""
+        return self.has("sse4a")
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 

@@ -1,8 +1,11 @@
 """A call takes no more memory for arrays than NumPy's does, kept scratch included."""
 
+import numpy as np
 import pytest
 
-from support import run_script
+from hotloop.lowering.buffers import Storage
+from hotloop.lowering.pipeline import lower
+from support import native, run_script
 
 PROGRAM = """
 import tracemalloc
@@ -53,3 +56,24 @@ print(ours - numpy)
 def test_a_call_needs_no_more_than_numpy_and_a_megabyte(tmp_path, name):
     done = run_script(tmp_path, PROGRAM.replace("NAME", name), HOTLOOP_NUM_THREADS="1")
     assert int(done.stdout) < 1 << 20
+
+
+def test_a_failed_check_takes_its_arrays_out_of_scratch_memory():
+    def f(a, picks):
+        sums = np.cumsum(a)
+        tail = sums[5:]
+        tail[picks[0]] = -1
+        return sums.sum()
+
+    a, jitted = np.arange(100_000.0), native(f)
+    assert jitted(a, np.array([2])) == f(a, np.array([2]))
+    graph = lower(jitted._site.entry.variants[0].trace.graph)
+    storages = [node.attrs["storage"] for node in graph.body.walk() if node.op == "empty"]
+    assert storages == [Storage.SCRATCH]
+    with pytest.raises(IndexError) as caught:
+        jitted(a, np.array([len(a)]))
+    assert jitted(a * 0, np.array([2])) == -1  # which overwrites the scratch memory
+    held = caught.traceback[-1].locals
+    assert held["sums"].flags.owndata and held["tail"].base is held["sums"]
+    np.testing.assert_array_equal(held["sums"], np.cumsum(a))
+    assert jitted.stats().native_calls == 3

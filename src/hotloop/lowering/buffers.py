@@ -33,19 +33,25 @@ def may_be_large(value: Value) -> bool:
 
 
 def plan_buffers(graph: Graph, *, gpu: bool = False) -> None:
-    """On a CPU, a small array that only exits need stays on the stack: they copy it."""
+    """On a CPU, a small array that only exits need stays on the stack: they copy it.
+
+    So does a failed check with one in scratch memory, which spares other calls its page faults.
+    """
     holder: dict[int, int] = {}  # of a view's memory
     escaping: set[int] = set()
     leaving: set[int] = set()
+    checked: set[int] = set()
     for node in graph.body.walk():
         if node.op in ("restride", "unbox_array"):
             source = next(iter(ids_in(node.operands[0])))
             holder[node.results[0].id] = holder.get(source, source)
         passed = list(node.operands) if node.op in ("exit", "check", "call", "loop") else []
         passed += [operand for block in node.blocks for operand in block.yields]
-        found = leaving if node.op in ("exit", "check") and not gpu else escaping
+        found = escaping if gpu else {"exit": leaving, "check": checked}.get(node.op, escaping)
         found.update(array.id for array in map(array_of, passed) if array)
-    escaping, leaving = ({holder.get(n, n) for n in found} for found in (escaping, leaving))
+    escaping, leaving, checked = (
+        {holder.get(n, n) for n in found} for found in (escaping, leaving, checked)
+    )
     for node in graph.body.walk():
         if node.op == "empty":
             (array,) = node.results
@@ -54,7 +60,9 @@ def plan_buffers(graph: Graph, *, gpu: bool = False) -> None:
                 count is not None and count * array.array.dtype.itemsize <= thresholds.STACK_BYTES
             )
             local = Storage.STACK if small else Storage.SCRATCH
-            counted = array.id in escaping or (array.id in leaving and not small)
+            is_paged = is_large(graph, array, thresholds.PAGED_BYTES)
+            handed = array.id in leaving or (array.id in checked and not is_paged)
+            counted = array.id in escaping or (handed and not small)
             node.attrs = {"storage": Storage.OBJECT if counted else local}
     _Frees(holder, early=not gpu).insert(graph.body, {})
     if not gpu:
@@ -62,8 +70,8 @@ def plan_buffers(graph: Graph, *, gpu: bool = False) -> None:
 
 
 def _release_products(graph: Graph) -> None:
-    """Scratch memory is kept, and so would add to a later result's. BLAS can spare the saving."""
-    outputs = {node.view(0).base for node in graph.body.nodes if node.op == "gemm"}
+    """Scratch memory is kept, and so would add to a later result's. Products can spare the saving."""
+    outputs = {node.view(0).base for node in graph.body.nodes if node.op in ("gemm", "product")}
     made: dict[Operand, Node] = {}
     idle: list[Node] = []
     for node in graph.body.nodes:

@@ -79,10 +79,10 @@ def typical(graph: Graph, size: Expr) -> int:
     return graph.estimates.get(size, thresholds.UNKNOWN_EXTENT)
 
 
-def is_large(graph: Graph, array: Value) -> bool:
+def is_large(graph: Graph, array: Value, least: int = thresholds.LARGE_BYTES) -> bool:
     """Whether an array typically has enough bytes to show in a program's memory."""
     count = math.prod(typical(graph, size) for size in array.array.shape)
-    return count * array.array.dtype.itemsize >= thresholds.LARGE_BYTES
+    return count * array.array.dtype.itemsize >= least
 
 
 def substitute(nodes: Iterable[Node], values: Mapping[int, Expr]) -> None:

@@ -53,7 +53,9 @@ UNROLLED_NODES = 200  # in all copies of a body
 # Buffers.
 STACK_BYTES = 512  # of one array of constant size
 LARGE_BYTES = 1 << 20  # of an array whose memory is worth sparing
+PAGED_BYTES = 128 << 10  # of one that malloc may give back to the system after each call
 REUSED_BYTES = 1 << 16  # of one of NumPy's arrays that a loop keeps for its next trips
+HUGE_PAGE_BYTES = 4 << 20  # of one in scratch memory that asks for huge pages, as NumPy's would
 SCRATCH_SLOTS = 64  # arrays in scratch memory at once; any more come from NumPy
 SCRATCH_KEPT_BYTES = 256 << 20  # per concurrent call, between calls
 

@@ -112,7 +112,7 @@ class _Host(ObjectCode):
         self._classes = self._aliases.classes()
         self._scratch: dict[int, int] = {}  # the slot of each array that is in scratch memory
         self._exits: dict[Hashable, tuple[str, Node]] = {}
-        self._homes: dict[int, Value] = {}  # the array on the stack that each one is part of
+        self._homes: dict[int, Value] = {}  # the stack or scratch array that each is part of
         self.carriers: dict[Value, Value] = {}  # the result whose slot holds a loop's parameter
         self._result = f.slot("ptr", initial="null")
 
@@ -220,7 +220,7 @@ class _Host(ObjectCode):
         free = set(range(_TASK_SLOT)).difference(self._scratch.values())
         if storage is Storage.OBJECT or not free:
             return self.new_array(value, recycled=self._launcher.loops > 0)
-        self._scratch[value.id] = min(free)
+        self._scratch[value.id], self._homes[value.id] = min(free), value
         size = memory.size_in_bytes(self.f, value.array.dtype, map(self.index, value.array.shape))
         return Buffer(self._scratch_memory(size, min(free)))
 
@@ -248,7 +248,7 @@ class _Host(ObjectCode):
         live, boxes = node.operands[node.op == "check" :], node.attrs["boxes"]
         bases, buffers = [view.base.id for view in live if isinstance(view, View)], self.buffers
         homes = {number: self._homes[number] for number in bases if number in self._homes}
-        self.buffers = buffers | self.off_stack(homes)
+        self.buffers = buffers | self.moved_out(homes)
         if node.attrs["id"] == RETURN_ONE:
             self.runtime("void", "hold")
             result = self.box(live[0], boxes[0])

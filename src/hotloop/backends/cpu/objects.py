@@ -130,8 +130,8 @@ class ObjectCode(Code):
         """A value for the next slot, which no `free` clears."""
         return Value(-1 - len(self.slots), like.type)
 
-    def off_stack(self, homes: Mapping[int, Value]) -> dict[int, Buffer]:
-        """Copy arrays on the stack to NumPy's memory. `homes` gives the one behind each view."""
+    def moved_out(self, homes: Mapping[int, Value]) -> dict[int, Buffer]:
+        """Copy stack and scratch arrays to NumPy's memory. `homes` has the one behind each view."""
         f, moved = self.f, {}
         copies = {
             home: self.new_array(self.unnamed(home)) for home in dict.fromkeys(homes.values())

@@ -151,6 +151,28 @@ make:
   ret void
 }
 
+; Linux's `madvise`, if NumPy uses it for its own large arrays.
+@hotloop_madvise = global ptr null
+
+define internal void @ask_for_huge_pages(ptr %memory, i64 %bytes) {
+start:
+  %madvise = load ptr, ptr @hotloop_madvise
+  %present = icmp ne ptr %madvise, null
+  %large = icmp uge i64 %bytes, $huge_bytes
+  %wanted = and i1 %present, %large
+  br i1 %wanted, label %ask, label %done
+ask:
+  %address = ptrtoint ptr %memory to i64
+  %negated = sub i64 0, %address
+  %padding = and i64 %negated, 4095
+  %page = getelementptr i8, ptr %memory, i64 %padding
+  %length = sub i64 %bytes, %padding
+  call i32 %madvise(ptr %page, i64 %length, i32 14)  ; MADV_HUGEPAGE
+  br label %done
+done:
+  ret void
+}
+
 ; Memory for one array, aligned to a cache line, or null with MemoryError set.
 define ptr @hotloop_scratch(ptr %state, i64 %slot, i64 %bytes) {
 start:
@@ -180,9 +202,12 @@ grow:
   %change = sub i64 %gained, %capacity
   %sum = add i64 %before, %change
   store i64 %sum, ptr %total
-  br i1 %failed, label %fail, label %done
+  br i1 %failed, label %fail, label %grown
+grown:
+  call void @ask_for_huge_pages(ptr %new, i64 %needed)
+  br label %done
 done:
-  %memory = phi ptr [ %old, %look ], [ %new, %grow ]
+  %memory = phi ptr [ %old, %look ], [ %new, %grown ]
   %address = ptrtoint ptr %memory to i64
   %negated = sub i64 0, %address
   %padding = and i64 %negated, 63

@@ -14,6 +14,7 @@ from string import Template
 from typing import Any
 
 import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined, unused-ignore]
 
 from hotloop.backends.base import Artifact
 from hotloop.backends.cpu import blas, llvm, pool
@@ -51,6 +52,7 @@ def _text() -> str:
         most_locks=thresholds.MOST_LOCKS,
         scratch_slots=thresholds.SCRATCH_SLOTS,
         scratch_kept=thresholds.SCRATCH_KEPT_BYTES,
+        huge_bytes=thresholds.HUGE_PAGE_BYTES,
         reused_bytes=thresholds.REUSED_BYTES,
         release_work=thresholds.RELEASE_GIL_WORK,
         look_work=thresholds.LOOK_WORK,
@@ -110,6 +112,9 @@ class Runtime:
         self._watch[:] = watched
         methods = (ctypes.py_object * 2).from_address(self._symbols["hotloop_lock_methods"])
         methods[:] = self._lock_methods = list[Any](["acquire", "release"])
+        if sys.platform == "linux" and _multiarray_umath._get_madvise_hugepage():
+            madvise = ctypes.cast(ctypes.CDLL(None).madvise, ctypes.c_void_p).value
+            ctypes.c_void_p.from_address(self._symbols["hotloop_madvise"]).value = madvise
         _api("Py_IncRef", None, ctypes.py_object)(self)
 
     def trust(self, state: object, filters: tuple[Any, ...]) -> None:

@@ -177,3 +177,29 @@ def test_tracing_makes_nothing_large(make):
     finally:
         tracemalloc.stop()
     assert f.stats().native_calls == 1
+
+
+@alike
+def test_raw_lapack_and_blas_routines(jit):
+    @jit
+    def f(below, diagonal, rows, total):
+        for row in rows:
+            *_, solution, info = scipy.linalg.lapack.dgtsv(below, diagonal + row, below, row)
+            before = total * 2
+            same = scipy.linalg.blas.daxpy(solution, total)
+            same += before + info
+        return total + 1
+
+    for first in (4.0, np.nan):
+        total = np.zeros(5)
+        yield f(np.ones(4), np.full(5, first), np.arange(15.0).reshape(3, 5), total), total
+    yield outcome(f, np.ones(2), np.ones(5), np.ones((2, 5)), total)
+
+
+def test_a_raw_routine_leaves_its_function_whole():
+    def f(a):
+        return scipy.linalg.blas.dnrm2(a + 1) * 2
+
+    jitted = native(f)
+    assert [jitted(np.full(4, 2.0)) for _ in range(40)] == [12.0] * 40
+    assert "scipy.linalg.blas.dnrm2 is called as it is" in str(jitted.explain())

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend.inputs import is_function, library_of
+from hotloop.frontend.inputs import is_function, library_of, name_of
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import Array, Foreign, Method, Scalar, Static, Symbolic
 from hotloop.ir.samplers import families
@@ -25,6 +25,7 @@ _GENERATOR_MAKERS = (np.random.default_rng, np.random.RandomState, random.Random
 _LIBRARIES = ("numpy", "scipy", "math", "cmath")
 _PURE_MODULES = ("numpy.linalg", "numpy.fft", "scipy.fft", "scipy.special", "math", "cmath")
 _PROBED_MODULES = ("numpy", "scipy.linalg", "scipy.ndimage", "scipy.signal", *_PURE_MODULES)
+_RAW = (".lapack", ".blas")
 _STATEFUL_MODULES = tuple(f"numpy.{n}" for n in "random testing f2py ctypeslib distutils".split())
 _STATEFUL_WORDS = "save load file txt dump memmap regex info show set_ test backend add_".split()
 _SORTS = frozenset(["sort", "argsort", "partition", "argpartition", "lexsort", "sort_complex"])
@@ -108,7 +109,7 @@ def identify(t: Tracer, target: Symbolic) -> Callee | None:
         case Static(np.ufunc() as ufunc):
             return Callee(f"numpy.{ufunc.__name__}", "numpy", ufunc, False, False, False, ufunc.nin)
         case Static(value, pinned=True) if is_function(value) or type(value) is type(np.sum):
-            module, name = library_of(value) or "", value.__name__
+            module, name = library_of(value) or "", name_of(value)
             if module.startswith(_LIBRARIES) and (name not in _NEVER or value is np.resize):
                 return _library_function(value, module, name)
     return None
@@ -147,7 +148,8 @@ def _draw(owner: Static | Foreign, cls: type, name: str, *, bound: bool) -> Call
 
 def _library_function(function: Any, module: str, name: str) -> Callee:
     stateful = module.startswith(_STATEFUL_MODULES) or _is_stateful(name)
-    probed = module.startswith(_PROBED_MODULES) and not stateful
+    # LAPACK prints a complaint about sizes that do not agree, as those of stand-ins may not.
+    probed = module.startswith(_PROBED_MODULES) and not stateful and not module.endswith(_RAW)
     writes = name in _WRITERS or not module.startswith(("numpy", *_PURE_MODULES))
     usual = module.startswith(("numpy.linalg", "numpy.fft", "numpy.random")) or name in _SORTS
     inputs = None if module.startswith("numpy.linalg") else 1

@@ -31,7 +31,7 @@ from hotloop.frontend.callees import is_random
 from hotloop.frontend.coerce import as_dtype, evaluated, fixed, items_of, mapping_of, wrong_type
 from hotloop.frontend.control import branch, each_inner_type, each_type
 from hotloop.frontend.errors import DoubtError, NoLoweringError, UnsupportedError
-from hotloop.frontend.inputs import library_of
+from hotloop.frontend.inputs import library_of, name_of
 from hotloop.frontend.source import SourceError
 from hotloop.frontend.table import (
     FUNCTIONS,
@@ -160,7 +160,7 @@ def _library_call(t: Tracer, target: Method | Static, args: Arguments, kwargs: N
 
     def attempt(*typed: Symbolic) -> Symbolic:
         positional, named = typed[: len(args)], dict(zip(kwargs, typed[len(args) :], strict=True))
-        name = target.name if isinstance(target, Method) else getattr(target.value, "__name__", "")
+        name = target.name if isinstance(target, Method) else name_of(target.value)
         problem, doubt = NoLoweringError(f"calling {name} is not compiled"), None
         if rule:
             try:

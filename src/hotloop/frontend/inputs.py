@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import sys
 import types
 from collections import deque
 from collections.abc import Hashable
@@ -51,6 +52,7 @@ _LIBRARIES = (
     "_heapq",
     "_bisect",
 )
+_FORTRAN_MODULES = ("scipy.linalg.lapack", "scipy.linalg.blas")
 LONGEST_SEQUENCE = 64  # of an input whose items are read one by one, or a string that is fixed
 
 
@@ -61,14 +63,28 @@ def library_of(value: Any) -> str | None:
         return None
     if isinstance(value, np.ufunc):
         return "numpy"
+    if _is_fortran(value):  # It does not say where it is from.
+        homes = ((name, sys.modules.get(name)) for name in _FORTRAN_MODULES)
+        return next(
+            (name for name, home in homes if getattr(home, name_of(value), 0) is value), None
+        )
     module = getattr(value, "__module__", None)
     return module if isinstance(module, str) and module.split(".")[0] in _LIBRARIES else None
 
 
 def is_function(value: Any) -> bool:
     return isinstance(value, types.FunctionType | types.BuiltinFunctionType) or (
-        type(value).__name__ == "cython_function_or_method"
+        type(value).__name__ == "cython_function_or_method" or _is_fortran(value)
     )
+
+
+def _is_fortran(value: Any) -> bool:
+    return type(value).__name__ == "fortran" and type(value).__module__ == "builtins"
+
+
+def name_of(function: Any) -> str:
+    """f2py calls a routine `function dgtsv`."""
+    return str(getattr(function, "__name__", "")).removeprefix("function ")
 
 
 class Inputs:

@@ -70,7 +70,7 @@ def plan_buffers(graph: Graph, *, gpu: bool = False) -> None:
 
 
 def _release_products(graph: Graph) -> None:
-    """Scratch memory is kept, and so would add to a later result's. Products can spare the saving."""
+    """Scratch memory is kept, and so would add to a later result's. A product can spare that."""
     outputs = {node.view(0).base for node in graph.body.nodes if node.op in ("gemm", "product")}
     made: dict[Operand, Node] = {}
     idle: list[Node] = []

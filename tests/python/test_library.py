@@ -184,7 +184,7 @@ def test_raw_lapack_and_blas_routines(jit):
     @jit
     def f(below, diagonal, rows, total):
         for row in rows:
-            *_, solution, info = scipy.linalg.lapack.dgtsv(below, diagonal + row, below, row)
+            *_, solution, info = scipy.linalg.lapack.dgtsv(below, diagonal + row, below, -row)
             before = total * 2
             same = scipy.linalg.blas.daxpy(solution, total)
             same += before + info
@@ -194,6 +194,20 @@ def test_raw_lapack_and_blas_routines(jit):
         total = np.zeros(5)
         yield f(np.ones(4), np.full(5, first), np.arange(15.0).reshape(3, 5), total), total
     yield outcome(f, np.ones(2), np.ones(5), np.ones((2, 5)), total)
+
+
+@alike
+def test_a_routine_that_works_in_place_returns_its_argument(jit):
+    @jit
+    def f(x, y, m):
+        view, turned, factored = y[1:], m.copy(order="F"), m.copy(order="F")
+        added = scipy.linalg.blas.daxpy(x, view)
+        product = scipy.linalg.blas.dgemm(1.0, m, m, 1.0, turned, overwrite_c=1)
+        factors, _ = scipy.linalg.lu_factor(factored, overwrite_a=True)
+        return added is view, product is turned, factors is factored, y + 1
+
+    for _ in range(3):
+        yield f(np.ones(3), np.zeros(4), np.eye(2) + 1)
 
 
 def test_a_raw_routine_leaves_its_function_whole():

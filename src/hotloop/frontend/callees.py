@@ -54,6 +54,10 @@ class Callee:
             return True
         return self.inputs is not None and any(isinstance(a, Array) for a in args[self.inputs :])
 
+    def may_return_argument(self, kwargs: Mapping[str, Symbolic]) -> bool:
+        """Whether it works in place if it can, which its caller may test with `is`."""
+        return self.module.endswith(_RAW) or any(name.startswith("overwrite") for name in kwargs)
+
 
 PRINT = Callee("print", "builtins", lambda *_, **__: None, True, False, True, None)
 FORMATTING = Callee("string formatting", "builtins", lambda *_: "", False, False, True, None)

@@ -39,7 +39,7 @@ from hotloop.frontend.values import (
     describe,
 )
 from hotloop.ir.dtypes import BOOL
-from hotloop.ir.graph import OBJECT
+from hotloop.ir.graph import OBJECT, View
 
 __all__ = ["call", "identify", "text"]
 
@@ -107,6 +107,8 @@ def call(
         raise UnsupportedError("shuffling a list is not compiled")
     positional = tuple(_plain(t, arg, writes) for arg in args)
     named = Keywords({key: _plain(t, value, writes) for key, value in kwargs.items()})
+    if callee.may_return_argument(kwargs) and _has_named_view(t, (*args, *kwargs.values())):
+        raise UnsupportedError(f"{callee.name} may return a view that a variable holds")
     if not callee.expected_under_strict:
         t.refuse(f"{callee.name} has no compiled form, and would be an opaque call")
     t.note("library", f"{callee.name} is called as it is")
@@ -142,6 +144,15 @@ def call(
     if expected is None:
         t.end_path()
     return expected.rebuild(t, iter(objects))
+
+
+def _has_named_view(t: Tracer, values: Sequence[Symbolic]) -> bool:
+    """Native code makes a new object for a view each time that it hands it to Python."""
+    live = Packer()
+    for frame in t.capture().frames:
+        live.pack(tuple(frame.variables.values()))
+    arrays = (value for value in values if isinstance(value, Array) and value.origin is None)
+    return any(live.holds(a) for a in arrays if a.derived or a.view != View.whole(a.view.base))
 
 
 def _kind(value: Symbolic) -> object:

@@ -153,6 +153,9 @@ class Packer:
             self._seen[id(value)] = value, self._pack(value)
         return self._seen[id(value)][1]
 
+    def holds(self, value: Symbolic) -> bool:
+        return id(value) in self._seen
+
     def _combined(self, make: Callable[..., Any], *parts: Symbolic) -> Maker:
         makers = [self.pack(part) for part in parts]
 

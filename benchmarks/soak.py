@@ -27,6 +27,7 @@ from hotloop import adaptive
 
 ROUNDS = 10
 MOST_GROWTH = 0.05  # of resident memory, over the second half of a run
+M_MMAP_THRESHOLD = -3  # glibc's number for that setting
 DTYPES = ("f8", "f4", "i8", "i4")
 SETTINGS = {"scale": 2}
 LARGE = 400_000  # elements, which is enough for the thread pool
@@ -169,6 +170,8 @@ def main():
     parser.add_argument("--functions", type=int, default=5000)
     arguments, faults, passed = parser.parse_args(), Faults(), True
     logging.getLogger("hotloop").addHandler(faults)
+    # Otherwise each thread's heap keeps its last large arrays, up to 25 MB in all.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 128 << 10)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as store:
         os.environ["HOTLOOP_CACHE_DIR"] = store
         if calls := arguments.calls:

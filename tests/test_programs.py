@@ -28,6 +28,7 @@ MIN_COMPILED_SHARE = 0.6
 def test_programs_match_numpy(engine, shard, tmp_path, monkeypatch):
     if shard % 2:  # Small arrays are then overwritten and let go as large ones are.
         monkeypatch.setattr(thresholds, "LARGE_BYTES", 0)
+        monkeypatch.setattr(thresholds, "PAGED_BYTES", 0)
     count = int(os.environ.get("FUZZ_PROGRAMS", PROGRAMS[engine]))
     default_seed = random.SystemRandom().randrange(10**6) if "FUZZ_PROGRAMS" in os.environ else 0
     seed = os.environ.get("FUZZ_SEED", default_seed)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import support
+from support import native
 from tables import check, check_same, load, whole
 
 LAYOUTS = [
@@ -145,3 +146,16 @@ def test_fastmath_keeps_nans_and_stays_close():
         return support.native(function, strict=True, fastmath=True)
 
     check("a * a + a / 3, np.isnan(b * a), b.max(), a.sum(), np.exp(a)", make, ulps=8, engine=fast)
+
+
+def test_a_reshape_that_copied_is_a_view_for_sizes_that_allow_one():
+    def f(a, rows):
+        a.reshape(rows, -1)[0, 0] = 5
+
+    jitted = native(f)
+    for shape, rows in [((7, 12), 2), ((2, 19), 2), ((3, 6), 2), ((4, 5), 4)]:
+        ours, theirs = np.zeros((2, *shape))
+        jitted(ours[:, 1:-1], rows)
+        f(theirs[:, 1:-1], rows)
+        np.testing.assert_array_equal(ours, theirs)
+    assert jitted.stats().native_calls == 4

@@ -77,7 +77,7 @@ def _release_products(graph: Graph) -> None:
     for node in graph.body.nodes:
         if node.op == "free" and node.operands[0] in made:
             idle.append(made[node.operands[0]])
-        elif node.op == "empty" and is_large(graph, node.results[0]):
+        elif node.op == "empty" and is_large(graph, node.results[0], thresholds.LARGE_BYTES):
             if node.results[0] in outputs:
                 made[node.results[0]] = node
             while idle and node.attrs["storage"] is Storage.OBJECT:

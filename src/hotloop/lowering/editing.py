@@ -79,8 +79,8 @@ def typical(graph: Graph, size: Expr) -> int:
     return graph.estimates.get(size, thresholds.UNKNOWN_EXTENT)
 
 
-def is_large(graph: Graph, array: Value, least: int = thresholds.LARGE_BYTES) -> bool:
-    """Whether an array typically has enough bytes to show in a program's memory."""
+def is_large(graph: Graph, array: Value, least: int) -> bool:
+    """Whether an array typically has at least so many bytes."""
     count = math.prod(typical(graph, size) for size in array.array.shape)
     return count * array.array.dtype.itemsize >= least
 

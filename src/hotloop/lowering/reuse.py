@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from hotloop.ir.graph import Block, Graph, Node, Operand, Value, View, array_of
 from hotloop.ir.rewrite import change_operands, operands_within
+from hotloop.lowering import thresholds
 from hotloop.lowering.editing import is_large
 
 _BORROWERS = ("kernel", "fold", "gemm", "product")  # which keep no hold of an array
@@ -34,7 +35,8 @@ def _find(graph: Graph, block: Block, taken: dict[Value, Value]) -> None:
         if node.op in ("if", "loop") and not node.attrs.get("parallel"):
             for inner in node.blocks:
                 _find(graph, inner, taken)
-    made = {n.results[0] for n in block.nodes if n.op == "empty" and is_large(graph, n.results[0])}
+    arrays = (node.results[0] for node in block.nodes if node.op == "empty")
+    made = {array for array in arrays if is_large(graph, array, thresholds.LARGE_BYTES)}
     if len(made) < 2:
         return
     users: dict[Value, list[Node]] = defaultdict(list)

@@ -6,7 +6,9 @@ is a copy where they do not.
 
 from __future__ import annotations
 
+import itertools
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -46,14 +48,20 @@ def completed(t: Tracer, shape: Shape, total: Expr) -> Shape:
     return shape
 
 
+def _cuts(
+    old: Shape, new: Shape, olds: list[int], news: list[int]
+) -> Iterator[tuple[int, int, Expr, Expr]]:
+    """Each way to cut both runs of axes in two, and the elements ahead of each cut."""
+    for i, j in itertools.product(range(1, len(olds)), range(1, len(news))):
+        yield i, j, sizes.product(old[k] for k in olds[:i]), sizes.product(new[k] for k in news[:j])
+
+
 def _groups(t: Tracer, old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
     """Runs of old and of new axes that hold equally many elements, without those of length 1."""
     olds, news = ([k for k, size in enumerate(shape) if size != ONE] for shape in (old, new))
     groups = []
     while len(olds) > 1 and len(news) > 1:
-        cuts = ((i, j) for i in range(1, len(olds)) for j in range(1, len(news)))
-        for i, j in cuts:
-            a, b = sizes.product(old[k] for k in olds[:i]), sizes.product(new[k] for k in news[:j])
+        for i, j, a, b in _cuts(old, new, olds, news):
             if t.assumptions.equal(a, b) and t.assumptions.at_most(ONE, a):
                 groups.append((olds[:i], news[:j]))
                 olds, news = olds[i:], news[j:]
@@ -126,8 +134,12 @@ def reshaped(t: Tracer, array: Array, shape: Shape, *, dense: bool = False) -> A
         return same_memory(copy, sizes.dense_strides(shape))
 
     decided = t.assumptions.decide(possible)
+    if decided:
+        return as_view()
     if decided is not None:
-        return as_view() if decided else as_copy()
+        for _, _, a, b in _cuts(view.shape, shape, *groups[-1]):
+            t.check(builder.test("not_equal", a, b))  # With such sizes there might be a view.
+        return as_copy()
     if not array.writeable or any(len(olds) > 1 and len(news) > 1 for olds, news in groups):
         t.check(possible)  # NumPy might find a view that these groups do not show.
         return as_view()

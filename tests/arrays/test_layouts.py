@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import support
-from support import native
 from tables import check, check_same, load, whole
 
 LAYOUTS = [
@@ -152,7 +151,7 @@ def test_a_reshape_that_copied_is_a_view_for_sizes_that_allow_one():
     def f(a, rows):
         a.reshape(rows, -1)[0, 0] = 5
 
-    jitted = native(f)
+    jitted = support.native(f)
     for shape, rows in [((7, 12), 2), ((2, 19), 2), ((3, 6), 2), ((4, 5), 4)]:
         ours, theirs = np.zeros((2, *shape))
         jitted(ours[:, 1:-1], rows)

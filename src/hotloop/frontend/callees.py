@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.frontend.inputs import is_function, library_of, name_of
+from hotloop.frontend.inputs import FORTRAN_MODULES, is_function, library_of, name_of
 from hotloop.frontend.tracer import Tracer
 from hotloop.frontend.values import Array, Foreign, Method, Scalar, Static, Symbolic
 from hotloop.ir.samplers import families
@@ -25,7 +25,6 @@ _GENERATOR_MAKERS = (np.random.default_rng, np.random.RandomState, random.Random
 _LIBRARIES = ("numpy", "scipy", "math", "cmath")
 _PURE_MODULES = ("numpy.linalg", "numpy.fft", "scipy.fft", "scipy.special", "math", "cmath")
 _PROBED_MODULES = ("numpy", "scipy.linalg", "scipy.ndimage", "scipy.signal", *_PURE_MODULES)
-_RAW = (".lapack", ".blas")
 _STATEFUL_MODULES = tuple(f"numpy.{n}" for n in "random testing f2py ctypeslib distutils".split())
 _STATEFUL_WORDS = "save load file txt dump memmap regex info show set_ test backend add_".split()
 _SORTS = frozenset(["sort", "argsort", "partition", "argpartition", "lexsort", "sort_complex"])
@@ -49,6 +48,11 @@ class Callee:
     inputs: int | None = 1  # arrays that it takes before any that may be an `out`; None for all
     generator: Static | Foreign | None = None  # the one that it is a method of
 
+    @property
+    def is_raw(self) -> bool:
+        """Whether it is a bare routine of BLAS or LAPACK."""
+        return self.module in FORTRAN_MODULES
+
     def may_write(self, args: Sequence[Symbolic], kwargs: Mapping[str, Symbolic]) -> bool:
         if self.writes or any(name.startswith(("out", "overwrite")) for name in kwargs):
             return True
@@ -56,7 +60,7 @@ class Callee:
 
     def may_return_argument(self, kwargs: Mapping[str, Symbolic]) -> bool:
         """Whether it works in place if it can, which its caller may test with `is`."""
-        return self.module.endswith(_RAW) or any(name.startswith("overwrite") for name in kwargs)
+        return self.is_raw or any(name.startswith("overwrite") for name in kwargs)
 
 
 PRINT = Callee("print", "builtins", lambda *_, **__: None, True, False, True, None)
@@ -153,7 +157,7 @@ def _draw(owner: Static | Foreign, cls: type, name: str, *, bound: bool) -> Call
 def _library_function(function: Any, module: str, name: str) -> Callee:
     stateful = module.startswith(_STATEFUL_MODULES) or _is_stateful(name)
     # LAPACK prints a complaint about sizes that do not agree, as those of stand-ins may not.
-    probed = module.startswith(_PROBED_MODULES) and not stateful and not module.endswith(_RAW)
+    probed = module.startswith(_PROBED_MODULES) and not stateful and module not in FORTRAN_MODULES
     writes = name in _WRITERS or not module.startswith(("numpy", *_PURE_MODULES))
     usual = module.startswith(("numpy.linalg", "numpy.fft", "numpy.random")) or name in _SORTS
     inputs = None if module.startswith("numpy.linalg") else 1

@@ -52,7 +52,7 @@ _LIBRARIES = (
     "_heapq",
     "_bisect",
 )
-_FORTRAN_MODULES = ("scipy.linalg.lapack", "scipy.linalg.blas")
+FORTRAN_MODULES = ("scipy.linalg.lapack", "scipy.linalg.blas")
 LONGEST_SEQUENCE = 64  # of an input whose items are read one by one, or a string that is fixed
 
 
@@ -64,7 +64,7 @@ def library_of(value: Any) -> str | None:
     if isinstance(value, np.ufunc):
         return "numpy"
     if _is_fortran(value):  # It does not say where it is from.
-        homes = ((name, sys.modules.get(name)) for name in _FORTRAN_MODULES)
+        homes = ((name, sys.modules.get(name)) for name in FORTRAN_MODULES)
         return next(
             (name for name, home in homes if getattr(home, name_of(value), 0) is value), None
         )

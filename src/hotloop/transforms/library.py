@@ -110,9 +110,8 @@ def decode(t: Tracer, node: Node, unboxed: list[Node]) -> Call:
 
 def _only_reads(callee: callees.Callee) -> bool:
     """Whether a function that `jit` suspects of writing does so only if an argument asks it to."""
-    wrappers = callee.module.startswith(("scipy.linalg.blas", "scipy.linalg.lapack"))
     documented = callee.module.startswith(("scipy.linalg", "scipy.signal", "scipy.ndimage"))
-    return (documented and not wrappers) or callee.name.endswith(("median", "ntile"))
+    return (documented and not callee.is_raw) or callee.name.endswith(("median", "ntile"))
 
 
 def _with_slots(value: Any, slots: dict[int, _Slot]) -> Any:
